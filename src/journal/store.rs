@@ -1,0 +1,162 @@
+//! The SQLite file.
+//!
+//! A new row is in no index, so committing a part writes about two small pages. Once a second the new rows are
+//! "settled" together, which puts them into the partial indexes.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::{Connection, OpenFlags, params};
+
+use crate::message::{PartResult, to_json};
+
+pub const FILE: &str = "journal.sqlite";
+const FORMAT: i64 = 1;
+const PAGE_BYTES: u64 = 1024;
+const EVICTED_AT_ONCE: i64 = 500;
+
+const SCHEMA: &str = "
+    CREATE TABLE results (
+        seq INTEGER PRIMARY KEY,
+        time_ms INTEGER NOT NULL,
+        recipe TEXT,
+        part_id TEXT,
+        rejected INTEGER NOT NULL,
+        pending INTEGER NOT NULL, -- the broker has yet to acknowledge it
+        settled INTEGER NOT NULL,
+        json TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX by_time ON results (time_ms, rejected, recipe) WHERE settled = 1;
+    CREATE INDEX by_recipe ON results (recipe, rejected, seq, time_ms) WHERE settled = 1;
+    CREATE INDEX by_verdict ON results (rejected, seq, time_ms) WHERE settled = 1;
+    CREATE INDEX by_part ON results (part_id, rejected) WHERE settled = 1 AND part_id IS NOT NULL;
+    CREATE INDEX outbox ON results (seq) WHERE settled = 1 AND pending = 1;
+    CREATE TABLE changes (time_ms INTEGER NOT NULL, origin TEXT NOT NULL, what TEXT NOT NULL) STRICT;
+    PRAGMA user_version = 1;";
+
+/// The newest settled row. Every later one is not.
+pub const SETTLED: &str =
+    "(SELECT coalesce((SELECT seq FROM results NOT INDEXED WHERE settled = 1 ORDER BY seq DESC LIMIT 1), 0))";
+
+#[derive(Debug)]
+pub struct NewerFormat;
+
+impl std::fmt::Display for NewerFormat {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("it was written by a newer gonogo: upgrade, or move it away")
+    }
+}
+
+/// Opens the journal, and says whether it has its tables yet.
+pub fn connect(folder: &Path, flags: OpenFlags) -> Result<(Connection, bool)> {
+    let connect = || {
+        let connection = Connection::open_with_flags(folder.join(FILE), flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        connection.busy_timeout(Duration::from_millis(500))?;
+        let format: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        ensure!(format <= FORMAT, NewerFormat);
+        Ok((connection, format > 0))
+    };
+    connect().with_context(|| format!("cannot open the journal {}", folder.join(FILE).display()))
+}
+
+pub struct Store(Connection);
+
+impl Store {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let (connection, ready) = connect(folder, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+        // A commit is then a write with no fsync. It survives a crash, and a power cut leaves the file whole.
+        let settings = format!(
+            "PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+             PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 4200000; PRAGMA temp_store = MEMORY;"
+        );
+        let schema = if ready { String::new() } else { format!("BEGIN; {SCHEMA} COMMIT;") };
+        connection
+            .execute_batch(&(settings + &schema))
+            .with_context(|| format!("cannot write {}", folder.join(FILE).display()))?;
+        Ok(Self(connection))
+    }
+
+    fn number(&self, query: &str) -> Result<u64> {
+        Ok(self.0.prepare_cached(query)?.query_row([], |row| row.get::<_, i64>(0))? as u64)
+    }
+
+    pub fn last_seq(&self) -> Result<u64> {
+        self.number("SELECT coalesce(max(seq), 0) FROM results")
+    }
+
+    /// Among the settled rows.
+    pub fn pending_count(&self) -> Result<u64> {
+        self.number("SELECT count(*) FROM results INDEXED BY outbox WHERE settled = 1 AND pending = 1")
+    }
+
+    pub fn append<'a>(&mut self, results: impl Iterator<Item = &'a PartResult>, pending: bool) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        let mut insert = transaction.prepare_cached("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, 0, ?)")?;
+        for result in results {
+            let PartResult { seq, time, recipe, part_id, rejected, .. } = result;
+            insert.execute(params![
+                *seq as i64,
+                time.as_millisecond(),
+                recipe,
+                part_id,
+                rejected,
+                pending,
+                to_json(result)
+            ])?;
+        }
+        drop(insert);
+        Ok(transaction.commit()?)
+    }
+
+    /// Takes the `acknowledged` results out of the outbox, and indexes the new rows.
+    pub fn settle(&mut self, acknowledged: &[u64]) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        let mut delivered = transaction.prepare_cached("UPDATE results SET pending = 0 WHERE seq = ?")?;
+        acknowledged.iter().try_for_each(|&seq| delivered.execute([seq as i64]).map(drop))?;
+        drop(delivered);
+        transaction.prepare_cached(&format!("UPDATE results SET settled = 1 WHERE seq > {SETTLED}"))?.execute([])?;
+        Ok(transaction.commit()?)
+    }
+
+    /// The oldest undelivered results with a `seq` above `after`, up to `through`.
+    pub fn backlog(&self, after: u64, through: u64, count: usize) -> Result<Vec<PartResult>> {
+        let query = format!(
+            "SELECT seq, json FROM results INDEXED BY outbox WHERE settled = 1 AND pending = 1 AND seq > ?1 AND seq <= ?2
+             UNION ALL SELECT seq, json FROM results WHERE seq > max(?1, {SETTLED}) AND seq <= ?2 AND pending = 1
+             ORDER BY seq LIMIT ?3"
+        );
+        let mut query = self.0.prepare_cached(&query)?;
+        let rows = query.query_map([after as i64, through as i64, count as i64], |row| row.get::<_, String>(1))?;
+        rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
+    }
+
+    /// Removes some of the oldest results if the file is over `cap` bytes, delivered ones first, and never the newest.
+    /// Returns how many of them were undelivered, or `None` if nothing was removed.
+    pub fn evict(&mut self, cap: u64) -> Result<Option<u64>> {
+        if (self.number("PRAGMA page_count")? - self.number("PRAGMA freelist_count")?) * PAGE_BYTES <= cap {
+            return Ok(None);
+        }
+        let remove = |condition: &str| {
+            let oldest =
+                format!("SELECT seq FROM results {condition} AND seq < {SETTLED} ORDER BY seq LIMIT {EVICTED_AT_ONCE}");
+            self.0.execute(&format!("DELETE FROM results WHERE seq IN ({oldest})"), [])
+        };
+        if remove("WHERE pending = 0")? > 0 {
+            return Ok(Some(0));
+        }
+        Ok(Some(remove("WHERE pending = 1")? as u64).filter(|&dropped| dropped > 0))
+    }
+
+    pub fn note_change(&self, origin: &str, what: &str) -> Result<()> {
+        self.0.execute(
+            "INSERT INTO changes VALUES (?, ?, ?)",
+            params![jiff::Timestamp::now().as_millisecond(), origin, what],
+        )?;
+        Ok(())
+    }
+}
+
+/// Puts what has been committed onto the disk itself. It has its own connection, so the recorder does not wait.
+pub fn checkpoint(folder: &Path) -> Result<()> {
+    Ok(connect(folder, OpenFlags::SQLITE_OPEN_READ_WRITE)?.0.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?)
+}
