@@ -1,0 +1,34 @@
+#!/bin/bash
+# build.sh [arm64] [armhf]: builds the box binary and its Debian package into target/debian. Default: both.
+# It uses `cross` where a container engine runs, and Debian's cross compilers where none does.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=cross/toolchain.sh
+. cross/toolchain.sh
+[ $# -gt 0 ] || set -- arm64 armhf
+
+if command -v cross >/dev/null && { docker info || podman info; } >/dev/null 2>&1; then
+    # It mounts the target folder here.
+    cargo=cross built=/target
+    export CROSS_CONFIG=cross/Cross.toml
+else
+    cargo=cargo built=target/cross
+    use_arm_rust
+fi
+
+for arch; do
+    case $arch in
+    arm64) target=aarch64-unknown-linux-gnu tools=(aarch64-linux-gnu-gcc qemu-aarch64) ;;
+    armhf) target=armv7-unknown-linux-gnueabihf tools=(arm-linux-gnueabihf-gcc qemu-arm) ;;
+    *) echo "$arch is not arm64 or armhf" >&2 && exit 2 ;;
+    esac
+    if [ $cargo = cargo ] && ! hash "${tools[@]}"; then
+        echo "run: sudo apt install crossbuild-essential-$arch qemu-user" >&2
+        exit 2
+    fi
+    # Running it also builds it. The manuals then describe the commands that this build has.
+    out=target/cross/$target/release
+    $cargo run --locked --release --no-default-features --target $target --target-dir target/cross \
+        --config profile.release.package.gonogo.strip=true -- manuals $built/$target/release/manuals
+    cross/package.sh "$arch" $out/gonogo $out/manuals
+done
