@@ -28,7 +28,7 @@ for arch; do
     fi
     # Running it also builds it. The manuals then describe the commands that this build has.
     out=target/cross/$target/release
-    $cargo run --locked --release --no-default-features --target $target --target-dir target/cross \
-        --config profile.release.package.gonogo.strip=true -- manuals $built/$target/release/manuals
-    cross/package.sh "$arch" $out/gonogo $out/manuals
+    $cargo run --locked --release --no-default-features --target "$target" --target-dir target/cross \
+        --config profile.release.package.gonogo.strip=true -- manuals "$built/$target/release/manuals"
+    cross/package.sh "$arch" "$out/gonogo" "$out/manuals"
 done

@@ -91,7 +91,7 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|mut error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
         error.set_input(None);
-        let cause = error.to_string().trim().replace('\n', " ");
+        let cause = without_secrets(&error.to_string().trim().replace('\n', " "));
         anyhow!("{}, line {}: {cause}", path.display(), before.matches('\n').count() + 1)
     })
 }
@@ -180,4 +180,10 @@ fn write_durably(file: &mut File, bytes: &[u8]) -> std::io::Result<()> {
     file.set_permissions(fs::Permissions::from_mode(0o644))?;
     file.write_all(bytes)?;
     file.sync_all()
+}
+
+/// `text` with its URLs cut short. Parsers, and programs such as ffmpeg, repeat an address password and all.
+pub fn without_secrets(text: &str) -> String {
+    let hide = |word: &str| word.find("://").map_or(word.to_owned(), |at| format!("{}://...", &word[..at]));
+    text.split(' ').map(hide).collect::<Vec<_>>().join(" ")
 }

@@ -33,6 +33,9 @@ pub fn capture(
     interval: Duration,
     progress: &Progress,
 ) -> Result<Vec<PathBuf>> {
+    if config.trigger.mode == Mode::External && config.mqtt.is_none() && config.gpio.trigger.is_none() {
+        bail!("capture hears triggers by MQTT and GPIO, and this station has neither: capture from its page");
+    }
     let stop = stop_signal()?;
     // More images for the same product must be taken as the first were.
     let mut settings = CameraSettings::beside(folder)?;

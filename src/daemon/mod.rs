@@ -77,6 +77,7 @@ pub fn run(
     let link = config.mqtt.as_ref().map(|mqtt| Link::station(mqtt, &config.station)).transpose().context(BadConfig)?;
     let outputs = config.gpio.open_outputs().context(BadConfig)?;
     let products = Products::start(&config)?;
+    products.forget_overruled_choice();
     let recorder = Recorder::open(&config.state_dir, u64::from(config.journal.results_mb) << 20, link.is_some())
         .context(BadConfig)?;
 
@@ -96,7 +97,8 @@ pub fn run(
         let (signal, entry, image_queue) = (signal.clone(), entry.clone(), images.clone());
         let (name, patient) = (config.station.clone(), config.deadline().is_none());
         move |part| {
-            let trigger = part.opened;
+            // Nothing says when a part went by whose frame the driver dropped.
+            let trigger = (part.trigger.is_some() || part.capture.is_some()).then_some(part.opened);
             let (verdict, mut recorded) = results::entry_for(part, &name);
             let _ = signal.send(Signal::Verdict { verdict, trigger });
             // A folder waits for the disk. A belt cannot, so its pictures are let go.
@@ -174,6 +176,7 @@ pub fn run(
             supervisor.tick()?;
         }
         notify(&[NotifyState::Stopping]);
+        station.board().stopping = true;
         let _ = line.pipeline.commands.send(Command::Stop);
         supervisor.until(|_| line.pipeline.thread.is_finished())?;
         line.feed.stop();

@@ -68,11 +68,14 @@ impl Products {
         }
         let choice: Choice = serde_json::from_str(&files::read_text(&self.file)?)
             .with_context(|| format!("{} is damaged", self.file.display()))?;
-        if choice.configured != self.configured {
+        Ok((choice.configured == self.configured).then_some(choice.name))
+    }
+
+    /// Removes a choice that an edit of the config has overruled, so that undoing the edit does not bring it back.
+    pub fn forget_overruled_choice(&self) {
+        if matches!(self.stored_choice(), Ok(None)) {
             let _ = std::fs::remove_file(&self.file);
-            return Ok(None);
         }
-        Ok(Some(choice.name))
     }
 
     /// Changes product. The second outcome says whether the choice could be stored.

@@ -38,13 +38,21 @@ pub struct Board {
     pub alarms: BTreeMap<AlarmKind, Alarm>,
     /// Whether the source has been heard from yet.
     pub source_known: bool,
+    pub stopping: bool,
     pub tally: Tally,
     pub latest: Option<Arc<Shown>>,
 }
 
 impl Board {
     pub fn new(judge: Judge) -> Self {
-        Self { judge, alarms: BTreeMap::new(), source_known: false, tally: Tally::default(), latest: None }
+        Self {
+            judge,
+            alarms: BTreeMap::new(),
+            source_known: false,
+            stopping: false,
+            tally: Tally::default(),
+            latest: None,
+        }
     }
 
     pub fn inspector(&self) -> Option<&Arc<Inspector>> {
@@ -54,6 +62,7 @@ impl Board {
     /// Whether a part that came now would be inspected.
     pub fn is_ready(&self) -> bool {
         self.inspector().is_some()
+            && !self.stopping
             && self.source_known
             && [AlarmKind::Camera, AlarmKind::Format].iter().all(|kind| !self.alarms.contains_key(kind))
     }
@@ -62,6 +71,7 @@ impl Board {
         let faults: Vec<&str> =
             self.alarms.values().filter(|alarm| alarm.kind.degrades()).map(|alarm| alarm.detail.as_str()).collect();
         let (state, detail) = match &self.judge {
+            _ if self.stopping => (State::Offline, "stopping".into()),
             _ if !faults.is_empty() => (State::Degraded, faults.join("; ")),
             Judge::Setup => (State::Setup, "there is no recipe yet, so nothing passes".into()),
             _ if !self.is_ready() => (State::Degraded, "starting".into()),
@@ -105,6 +115,7 @@ impl Station {
 
     pub fn trigger(&self, trigger: Trigger) -> Result<()> {
         anyhow::ensure!(self.config.trigger.mode == Mode::External, "triggers need trigger.mode = \"external\"");
+        anyhow::ensure!(!self.board().stopping, "the station is stopping");
         self.commands.send(Command::Trigger(trigger)).map_err(|_| anyhow::anyhow!("the station is stopping"))
     }
 

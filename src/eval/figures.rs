@@ -276,7 +276,10 @@ impl Figures {
             ))
         };
         let limit = self.pixel.catch_at_limit.map(|share| {
-            format!("Set so strictly that only 1 pixel in 100,000 of good parts is marked, it still marks {:.1}% of the defective area.", 100.0 * share)
+            format!(
+                "Tuned to mark only 1 pixel in 100,000 of good parts, it would mark {:.1}% of the defective area.",
+                100.0 * share
+            )
         });
         let caught = told(image.defective - image.escapes, image.defective, "defective parts were caught");
         [caught, told(image.false_rejects, image.good, "good parts were rejected"), limit]

@@ -94,14 +94,10 @@ fn ms<const DEFAULT: u32>() -> u32 {
 
 /// What the outputs are told.
 pub enum Signal {
-    Verdict {
-        verdict: Verdict,
-        trigger: Instant,
-    },
+    /// With no `trigger` time a pulse might meet another part, so none is given.
+    Verdict { verdict: Verdict, trigger: Option<Instant> },
     /// Every stage is alive, and whether a part would be inspected now.
-    Alive {
-        ready: bool,
-    },
+    Alive { ready: bool },
     /// Finish the pending pulses, then end.
     Stop,
 }
@@ -241,8 +237,12 @@ impl Outputs {
             match beat.waiting(|| signals.recv_deadline(wake.into_iter().flatten().min().unwrap_or(now + LEASE))) {
                 Ok(Signal::Verdict { verdict, trigger }) => {
                     let index = usize::from(verdict == Verdict::Reject);
-                    if let Some(line) = lines[index].0 {
-                        pulses[index].add(line.delay_ms.map_or_else(Instant::now, |delay| trigger + from_ms(delay)));
+                    match (lines[index].0, trigger) {
+                        (Some(line), Some(trigger)) => {
+                            pulses[index].add(line.delay_ms.map_or_else(Instant::now, |delay| trigger + from_ms(delay)))
+                        }
+                        (Some(_), None) => pulses[index].missed += 1,
+                        (None, _) => {}
                     }
                 }
                 Ok(Signal::Alive { ready }) => {

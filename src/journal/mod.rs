@@ -135,7 +135,9 @@ impl Recorder {
                 }
             }
             parts.into_iter().for_each(|(result, _, extra)| listener.recorded(result, extra));
-            if Instant::now() >= next_settle {
+            if Instant::now() >= next_settle
+                || self.outbox.as_ref().is_some_and(|outbox| outbox.acknowledged.len() >= 2 * BATCH)
+            {
                 // Evicting goes a little at a time, with parts in between.
                 next_settle = Instant::now() + if self.settle() { SETTLE / 100 } else { SETTLE };
                 if std::mem::replace(&mut reported_drops, dropped) != dropped {

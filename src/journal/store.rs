@@ -13,7 +13,8 @@ use crate::message::{PartResult, to_json};
 pub const FILE: &str = "journal.sqlite";
 const FORMAT: i64 = 1;
 const PAGE_BYTES: u64 = 1024;
-const EVICTED_AT_ONCE: i64 = 500;
+const EVICTED_AT_ONCE: u32 = 500;
+const SEARCHED_AT_ONCE: u32 = 5000;
 
 const SCHEMA: &str = "
     CREATE TABLE results (
@@ -59,7 +60,11 @@ pub fn connect(folder: &Path, flags: OpenFlags) -> Result<(Connection, bool)> {
     connect().with_context(|| format!("cannot open the journal {}", folder.join(FILE).display()))
 }
 
-pub struct Store(Connection);
+pub struct Store {
+    connection: Connection,
+    /// No delivered result is left up to this number, so eviction need not read through a long backlog again.
+    undelivered_through: u64,
+}
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
@@ -73,11 +78,11 @@ impl Store {
         connection
             .execute_batch(&(settings + &schema))
             .with_context(|| format!("cannot write {}", folder.join(FILE).display()))?;
-        Ok(Self(connection))
+        Ok(Self { connection, undelivered_through: 0 })
     }
 
     fn number(&self, query: &str) -> Result<u64> {
-        Ok(self.0.prepare_cached(query)?.query_row([], |row| row.get::<_, i64>(0))? as u64)
+        Ok(self.connection.prepare_cached(query)?.query_row([], |row| row.get::<_, i64>(0))? as u64)
     }
 
     pub fn last_seq(&self) -> Result<u64> {
@@ -90,7 +95,7 @@ impl Store {
     }
 
     pub fn append<'a>(&mut self, results: impl Iterator<Item = &'a PartResult>, pending: bool) -> Result<()> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         let mut insert = transaction.prepare_cached("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, 0, ?)")?;
         for result in results {
             let PartResult { seq, time, recipe, part_id, rejected, .. } = result;
@@ -110,7 +115,9 @@ impl Store {
 
     /// Takes the `acknowledged` results out of the outbox, and indexes the new rows.
     pub fn settle(&mut self, acknowledged: &[u64]) -> Result<()> {
-        let transaction = self.0.transaction()?;
+        self.undelivered_through =
+            acknowledged.iter().fold(self.undelivered_through, |through, seq| through.min(seq - 1));
+        let transaction = self.connection.transaction()?;
         let mut delivered = transaction.prepare_cached("UPDATE results SET pending = 0 WHERE seq = ?")?;
         acknowledged.iter().try_for_each(|&seq| delivered.execute([seq as i64]).map(drop))?;
         drop(delivered);
@@ -125,30 +132,37 @@ impl Store {
              UNION ALL SELECT seq, json FROM results WHERE seq > max(?1, {SETTLED}) AND seq <= ?2 AND pending = 1
              ORDER BY seq LIMIT ?3"
         );
-        let mut query = self.0.prepare_cached(&query)?;
+        let mut query = self.connection.prepare_cached(&query)?;
         let rows = query.query_map([after as i64, through as i64, count as i64], |row| row.get::<_, String>(1))?;
         rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
     }
 
     /// Removes some of the oldest results if the file is over `cap` bytes, delivered ones first, and never the newest.
-    /// Returns how many of them were undelivered, or `None` if nothing was removed.
+    /// Returns how many of them were undelivered, or `None` if there is no more to do.
     pub fn evict(&mut self, cap: u64) -> Result<Option<u64>> {
         if (self.number("PRAGMA page_count")? - self.number("PRAGMA freelist_count")?) * PAGE_BYTES <= cap {
             return Ok(None);
         }
-        let remove = |condition: &str| {
-            let oldest =
-                format!("SELECT seq FROM results {condition} AND seq < {SETTLED} ORDER BY seq LIMIT {EVICTED_AT_ONCE}");
-            self.0.execute(&format!("DELETE FROM results WHERE seq IN ({oldest})"), [])
+        let newest = self.number(&format!("SELECT {SETTLED}"))?;
+        let remove = |pending: u8, after: u64, before: u64| {
+            let oldest = format!(
+                "SELECT seq FROM results WHERE pending = {pending} AND seq > {after} AND seq < {before} ORDER BY seq LIMIT {EVICTED_AT_ONCE}"
+            );
+            self.connection.execute(&format!("DELETE FROM results WHERE seq IN ({oldest})"), [])
         };
-        if remove("WHERE pending = 0")? > 0 {
+        let after = self.undelivered_through;
+        let searched =
+            format!("SELECT seq FROM results WHERE seq > {after} ORDER BY seq LIMIT 1 OFFSET {SEARCHED_AT_ONCE}");
+        let before = self.number(&format!("SELECT min(coalesce(({searched}), {newest}), {newest})"))?;
+        if remove(0, after, before)? > 0 {
             return Ok(Some(0));
         }
-        Ok(Some(remove("WHERE pending = 1")? as u64).filter(|&dropped| dropped > 0))
+        self.undelivered_through = before.saturating_sub(1);
+        Ok(if before < newest { Some(0) } else { Some(remove(1, 0, newest)? as u64).filter(|&dropped| dropped > 0) })
     }
 
     pub fn note_change(&self, origin: &str, what: &str) -> Result<()> {
-        self.0.execute(
+        self.connection.execute(
             "INSERT INTO changes VALUES (?, ?, ?)",
             params![jiff::Timestamp::now().as_millisecond(), origin, what],
         )?;

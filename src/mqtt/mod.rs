@@ -100,8 +100,7 @@ impl Link {
     /// Says whether the broker lets this link in.
     pub async fn try_once(&self) -> Result<String> {
         let (client, mut events) = self.connect().await?;
-        client.try_disconnect()?;
-        let _ = timeout(Duration::from_secs(1), events.poll()).await;
+        say_goodbye(&client, &mut events).await;
         Ok(self.address.clone())
     }
 
@@ -122,14 +121,14 @@ impl Link {
             let since = Instant::now();
             let error = match connected {
                 Err(error) => error,
-                Ok((client, events)) => {
+                Ok((client, mut events)) => {
                     hear(Incoming::Link(LinkEvent::Up { connection }));
                     let ended = tokio::select! {
-                        ended = self.receive(events, &hear) => ended,
+                        ended = self.receive(&mut events, &hear) => ended,
                         ended = self.send(&client, connection, &mut outgoing, &hear) => ended,
                     };
                     hear(Incoming::Link(LinkEvent::Down));
-                    let Err(error) = ended else { return };
+                    let Err(error) = ended else { return say_goodbye(&client, &mut events).await };
                     error.context(format!("lost the broker {}", self.address))
                 }
             };
@@ -143,7 +142,7 @@ impl Link {
         }
     }
 
-    async fn receive(&self, mut events: EventLoop, hear: &impl Fn(Incoming)) -> Result<()> {
+    async fn receive(&self, events: &mut EventLoop, hear: &impl Fn(Incoming)) -> Result<()> {
         loop {
             match events.poll().await.map_err(|error| anyhow!("{error}"))? {
                 // A retained command is an old one.
@@ -205,13 +204,18 @@ impl Link {
                 }
                 Outgoing::Close => {
                     let _ = timeout(Duration::from_secs(2), others.join_all()).await;
-                    let _ = client.try_disconnect();
-                    // Time for the broker to read the goodbye, and so withhold the last will, before the reset.
-                    sleep(Duration::from_millis(50)).await;
                     return Ok(());
                 }
                 Outgoing::Result(_) | Outgoing::Stats(_) | Outgoing::Image { .. } => {}
             }
         }
     }
+}
+
+/// Disconnects properly, so that the broker withholds the last will.
+async fn say_goodbye(client: &AsyncClient, events: &mut EventLoop) {
+    let _ = client.try_disconnect();
+    let written =
+        async { while !matches!(events.poll().await, Err(_) | Ok(Event::Outgoing(rumqttc::Outgoing::Disconnect))) {} };
+    let _ = timeout(Duration::from_millis(500), written).await;
 }

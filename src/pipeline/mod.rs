@@ -109,7 +109,7 @@ fn sequence(
     mut finish: impl FnMut(Part),
 ) -> Result<()> {
     let (no_frames, mut ending) = (never(), false);
-    while !(ending && sequencer.is_idle()) {
+    while !(ending && sequencer.is_idle() && channels.commands.is_empty()) {
         let frames = if sequencer.wants_frame() { &channels.frames } else { &no_frames };
         let expiry = sequencer.next_expiry().map_or_else(never, at);
         // Commands come before frames, so that a trigger is known before the frame that follows it.

@@ -10,6 +10,7 @@ use anyhow::Result;
 use crate::{
     frame::{Filter, Frame, Preparation, Preparer},
     geometry::{Rect, Size},
+    message::Reason,
     source::Capture,
 };
 
@@ -39,6 +40,7 @@ pub struct Presence {
     /// The least signal that is a part.
     coverage: f32,
     phase: Phase,
+    last_seen: Option<std::time::Instant>,
 }
 
 enum Phase {
@@ -67,7 +69,16 @@ impl Presence {
         let mut preparer = Preparer::default();
         preparer.prepare(empty_belt, &preparation)?;
         let belt = preparer.image.values.clone();
-        Ok(Self { travel, preparation, preparer, belt, contrast, coverage, phase: Phase::Between { trough: 0.0 } })
+        Ok(Self {
+            travel,
+            preparation,
+            preparer,
+            belt,
+            contrast,
+            coverage,
+            phase: Phase::Between { trough: 0.0 },
+            last_seen: None,
+        })
     }
 
     /// The signal, and how far the covered area's centre is from the middle, as a share of the side.
@@ -99,6 +110,18 @@ impl Presence {
     pub fn watch(&mut self, capture: Capture) -> Result<Option<Capture>> {
         let (signal, off_centre) = self.measure(capture.frame.as_ref().map_err(Clone::clone)?)?;
         let now = capture.arrived;
+        // After a gap, what is in view may be another part than before. A folder's frames have no gaps.
+        let gap = self
+            .last_seen
+            .replace(now)
+            .is_some_and(|seen| !capture.period.is_zero() && now - seen > capture.longest_wait());
+        if gap && let Phase::Rising { .. } = std::mem::replace(&mut self.phase, Phase::Between { trough: 0.0 }) {
+            return Ok(Some(Capture {
+                frame: Err(Reason::Camera.because("the camera lost sight of the part")),
+                lost: 0,
+                ..capture
+            }));
+        }
         let (phase, part) = match std::mem::replace(&mut self.phase, Phase::Between { trough: signal }) {
             Phase::Between { trough } if signal >= self.coverage && signal * (1.0 - DIP) > trough => {
                 (Phase::Rising { peak: signal, best: capture, steady_since: (signal, now) }, None)
@@ -179,6 +202,18 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_part_is_never_judged_on_a_picture_from_before_a_gap() {
+        let (mut rng, start) = (fastrand::Rng::with_seed(21), std::time::Instant::now());
+        let mut presence = Presence::new(&belt(&[], &mut rng), None, Travel::Horizontal, 0.1, 0.05).unwrap();
+        let mut show = |ms: u64, centre: i32| {
+            let (arrived, period) = (start + Duration::from_millis(ms), Duration::from_millis(33));
+            presence.watch(Capture { arrived, period, ..Capture::now(Ok(belt(&[centre], &mut rng))) }).unwrap()
+        };
+        assert!(show(0, 40).is_none() && show(33, 55).is_none());
+        assert_eq!(show(3000, 10).unwrap().frame.unwrap_err().reason, Reason::Camera);
     }
 
     #[test]

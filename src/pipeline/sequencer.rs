@@ -12,12 +12,12 @@ use crate::{
     source::Capture,
 };
 
-/// A frame exposed later than this after it was due may show another part. Slow cameras get 2.5 frame periods.
-const FRAME_WAIT: Duration = Duration::from_millis(250);
 /// Bytes of frames that may wait for a worker.
 const QUEUED_BYTES: usize = 64 << 20;
 /// Parts that may be open before the oldest is given up, whatever the deadline.
 const OPEN_PARTS: usize = 16_384;
+
+const NO_FRAME_IN_VIEW: &str = "the camera gave no frame while the part was in view";
 
 /// What makes a part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,10 +192,16 @@ impl<P: Product> Sequencer<P> {
         }
         for ticket in self.tickets.iter_mut().filter(|ticket| awaits(&ticket.judge)) {
             ticket.judge = judge.clone();
-            let early = ticket.trigger.is_some()
-                && ticket.capture.as_ref().is_some_and(|c| c.exposed < ticket.opened + self.delay);
-            if early && !self.rules.on_demand && matches!(ticket.stage, Stage::NeedsWorker) {
-                (ticket.capture, ticket.stage) = (None, Stage::NeedsFrame);
+            // Its frame was chosen by the last product's delay.
+            let (due, timed) = (ticket.opened + self.delay, ticket.trigger.is_some() && !self.rules.on_demand);
+            match (&ticket.stage, ticket.capture.as_ref().filter(|_| timed)) {
+                (Stage::NeedsWorker, Some(capture)) if capture.exposed < due => {
+                    (ticket.capture, ticket.stage) = (None, Stage::NeedsFrame)
+                }
+                (Stage::NeedsWorker, Some(capture)) if capture.exposed > due + capture.longest_wait() => {
+                    ticket.stage = Stage::failed(Reason::Camera, NO_FRAME_IN_VIEW);
+                }
+                _ => {}
             }
         }
         if awaits(&self.judge) || !matches!(self.judge, Judge::Changing(_)) {
@@ -251,17 +257,20 @@ impl<P: Product> Sequencer<P> {
             Judge::Ready(product) => ticket.opened + product.delay().unwrap_or(self.rules.delay),
             _ => ticket.opened + self.delay,
         };
-        // A frame shows one part: the last to arrive.
-        let mut taken = false;
-        for ticket in waiting.rev().filter(|ticket| due(ticket) <= capture.exposed) {
-            ticket.stage = if capture.exposed - due(ticket) > FRAME_WAIT.max(capture.period * 5 / 2) {
-                Stage::failed(Reason::Camera, "the camera gave no frame while the part was in view")
-            } else if std::mem::replace(&mut taken, true) {
-                Stage::failed(Reason::Overrun, "the next part arrived before this one had a frame")
-            } else {
-                ticket.capture = Some(capture.clone());
-                Stage::NeedsWorker
-            };
+        // A frame shows one part: the last to arrive, even if that one is already turned down.
+        let (mut superseded, mut taken) = (false, false);
+        for ticket in self.tickets.iter_mut().rev().filter(|ticket| due(ticket) <= capture.exposed) {
+            if matches!(ticket.stage, Stage::NeedsFrame) {
+                ticket.stage = if capture.exposed > due(ticket) + capture.longest_wait() {
+                    Stage::failed(Reason::Camera, NO_FRAME_IN_VIEW)
+                } else if superseded {
+                    Stage::failed(Reason::Overrun, "the next part arrived before this one had a frame")
+                } else {
+                    (ticket.capture, taken) = (Some(capture.clone()), true);
+                    Stage::NeedsWorker
+                };
+            }
+            superseded = true;
         }
         if taken {
             self.newest = None;

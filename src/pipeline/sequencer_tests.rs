@@ -70,7 +70,7 @@ fn every_trigger_gets_one_outcome_in_order_and_in_time_through_any_fault() {
                     let capture = part.capture.unwrap();
                     let due = part.opened + judge.delay().unwrap_or(DELAY);
                     assert!(judge == wanted[finished] && !failed.contains(&judge), "seed {seed}");
-                    assert!((due..=due + FRAME_WAIT + 2 * DELAY).contains(&capture.exposed), "seed {seed}");
+                    assert!((due..=due + capture.longest_wait()).contains(&capture.exposed), "seed {seed}");
                     assert!(capture.frame == Ok(frame.clone()) && !used.contains(&frame), "seed {seed}");
                     used.push(frame);
                 }
@@ -107,4 +107,18 @@ fn a_dropped_frame_of_a_wired_camera_is_a_reject_and_so_is_a_late_answer() {
     sequencer.answer(jobs[0].ticket, Ok((0, jobs[0].frame.clone())));
     sequencer.advance(now + DEADLINE, |_| {}, |part| reasons.push(part.outcome.unwrap_err().reason));
     assert_eq!(reasons, [Reason::Camera, Reason::Camera, Reason::Overrun]);
+}
+
+#[test]
+fn a_part_is_not_judged_on_the_frame_of_a_later_one_whose_trigger_was_garbled() {
+    let (mut sequencer, now, mut reasons) = (sequencer(Parts::Triggers, false), Instant::now(), Vec::new());
+    sequencer.trigger(Trigger::at(now));
+    sequencer.trigger(Trigger { part_id: Err("garbled".into()), ..Trigger::at(now + DELAY) });
+    sequencer.frame(capture(now + 3 * DELAY, 0));
+    sequencer.advance(
+        now + 3 * DELAY,
+        |_| panic!("no frame shows it"),
+        |part| reasons.push(part.outcome.unwrap_err().reason),
+    );
+    assert_eq!(reasons, [Reason::Overrun, Reason::BadFrame]);
 }

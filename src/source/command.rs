@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{Capture, Next, Settings, Source, mjpeg::Splitter, readable};
-use crate::{clock, cores::lock, frame::Frame};
+use crate::{clock, cores::lock, files::without_secrets, frame::Frame};
 
 pub struct Command {
     program: String,
@@ -111,10 +111,4 @@ impl Drop for Command {
         let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         let _ = self.child.wait();
     }
-}
-
-/// Programs such as ffmpeg repeat the address that they were given, password and all.
-fn without_secrets(text: &str) -> String {
-    let hide = |word: &str| word.find("://").map_or(word.to_owned(), |at| format!("{}://...", &word[..at]));
-    text.split(' ').map(hide).collect::<Vec<_>>().join(" ")
 }

@@ -26,6 +26,9 @@ const FIRST_FRAME: Duration = Duration::from_secs(10);
 /// A picture frozen for this long gets the source opened again.
 const FROZEN: Duration = Duration::from_secs(3);
 
+/// This many in a row are a fault of the camera.
+const DAMAGED_FRAMES: u64 = 5;
+
 pub enum FeedEvent {
     Frame(Capture),
     Up,
@@ -98,7 +101,7 @@ impl Feed {
             beat.busy();
             match self.run_once(&mut run, beat) {
                 Ok(Closed::ForGood) => break,
-                Ok(Closed::ForNewControls) => {}
+                Ok(Closed::ForNewControls) => run.report(Some("the camera is taking new settings".into())),
                 Err(error) => {
                     *lock(&self.latest) = None;
                     run.report(Some(format!("{error:#}")));
@@ -119,7 +122,7 @@ impl Feed {
         let stall =
             |period: Duration| self.settings.stall_ms.map_or((4 * period).max(Duration::from_secs(1)), clock::from_ms);
         let (mut heard, mut changed) = (Instant::now(), Instant::now());
-        let mut period = None;
+        let (mut period, mut damaged) = (None, 0);
         while !self.is_stopped() {
             beat.busy();
             if !Arc::ptr_eq(&controls, &lock(&self.controls)) {
@@ -143,6 +146,10 @@ impl Feed {
             };
             (heard, period) = (Instant::now(), Some(capture.period).filter(|period| !period.is_zero()));
             capture.controls = is_camera.then(|| controls.clone());
+            damaged = if capture.frame.is_err() && live { damaged + 1 } else { 0 };
+            if damaged == DAMAGED_FRAMES {
+                run.report(Some(format!("{} gives only damaged frames", source.describe())));
+            }
             if let Ok(frame) = capture.frame.clone() {
                 let frozen = live && self.settings.frozen_check != Some(false) && run.previous.as_ref() == Some(&frame);
                 if frozen {

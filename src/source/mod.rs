@@ -40,6 +40,11 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// A frame later than this after it was due may show another part.
+    pub fn longest_wait(&self) -> Duration {
+        Duration::from_millis(250).max(self.period * 5 / 2)
+    }
+
     pub fn now(frame: Result<Frame, Fault>) -> Self {
         let (now, frame) = (Instant::now(), frame.map(Arc::new));
         Self { frame, exposed: now, arrived: now, period: Duration::ZERO, lost: 0, name: None, controls: None }

@@ -173,10 +173,15 @@ pub struct Activation {
     accept_escapes: bool,
 }
 
-pub async fn activate(
+pub async fn activate(app: Shared, Path(name): Path<String>, Json(wanted): Json<Activation>) -> Reply<Response> {
+    // A task of its own, so that a closed tab cannot leave a revision installed and not running.
+    tokio::spawn(replay_and_switch(app, name, wanted)).await.context("the activation failed")?
+}
+
+async fn replay_and_switch(
     app: Shared,
-    Path(name): Path<String>,
-    Json(Activation { revision, accept_escapes }): Json<Activation>,
+    name: String,
+    Activation { revision, accept_escapes }: Activation,
 ) -> Reply<Response> {
     let Json(outcome) = edit(app.clone(), name.clone(), move |product| {
         let escapes = product.escapes(&revision)?;

@@ -62,6 +62,7 @@ fn a_bad_config_exits_78_and_names_the_cause() {
         ("[source]\nkind = 'folder'\npath = 'nowhere'", "nowhere"),
         ("[source]\nrepeat = true", "source.repeat"),
         ("[source]\n[mqtt]\nurl = 'mqtt://me:hunter2@host'", "credentials_file"),
+        ("[source]\ncommand = 'ffmpeg -i rtsp://me:hunter2@camera'", "line 2"),
         ("[source]\n[mqtt]\npassword = 'hunter2'", "line 3"),
         ("[source]\n[mqtt]\nca_file = 'ca.pem'", "mqtts://"),
         ("[source]\n[web]\nlisten = '0.0.0.0:0'", "token"),

@@ -10,4 +10,4 @@ for binary in arm64 armhf; do
     timeout 6 ./$binary run --config line.toml >results || true
     grep -m 1 '"reason":"anomaly"' results
 done
-echo all done
+echo "all done"

@@ -6,7 +6,8 @@ set -E
 
 # soon COMMAND...: waits for it to succeed.
 soon() {
-    for _ in $(seq 600); do
+    local end=$(($(now_ms) + 40000))
+    while [ "$(now_ms)" -lt $end ]; do
         "$@" && return
         sleep 0.05
     done
@@ -14,7 +15,12 @@ soon() {
     return 1
 }
 
-now_ms() { echo $((${EPOCHREALTIME/./} / 1000)); }
+# Since the boot, because one test sets the clock.
+now_ms() {
+    local seconds
+    read -r seconds _ </proc/uptime
+    echo $((10#${seconds/./} * 10))
+}
 mqtt_status() { mosquitto_sub -t gonogo/line/status -C 1 -W 2 2>/dev/null; }
 # state_is STATE [WORDS]
 state_is() { mqtt_status | grep -q "\"state\":\"$1\".*${2:-}"; }
@@ -22,8 +28,9 @@ state_is() { mqtt_status | grep -q "\"state\":\"$1\".*${2:-}"; }
 install_binary() { cp gonogo /usr/local/bin && cp -r recipes frames /tmp; }
 
 start_broker() {
-    mosquitto -d
-    soon mosquitto_pub -t ready -n 2>/dev/null
+    echo "127.0.0.1 localhost" >>/etc/hosts
+    mosquitto >/tmp/broker.txt 2>&1 &
+    soon mosquitto_pub -t ready -n
 }
 
 # start_station RECIPE, with the rest of the config on standard input. Sets $station.

@@ -115,4 +115,4 @@ deadline_ms = 2000
 soon state_is degraded "aspect ratio"
 unseen
 stop_station
-echo all done
+echo "all done"

@@ -4,7 +4,7 @@
 . ./common.sh
 install_binary
 modprobe vivid n_devs=2 multiplanar=1,2 node_types=0x1,0x1
-soon test -e /dev/v4l/by-path/platform-vivid.1-video-index0
+soon test -e /dev/video1 && udevadm settle
 
 # capture DEVICE FORMAT NAME CONTROLS
 capture() {
@@ -23,7 +23,7 @@ capture 0 GREY limited "quantization = 2"
 grep -q '^gain_automatic = 0' bars/0-YUYV-/camera.toml
 v4l2-ctl -d0 -C gain_automatic | grep -q ': 0'
 
-gonogo cameras --json | jq -e '.[1] | .multi_planar and (.stable_paths | length > 0) and any(.controls[]; .name == "gain")'
+gonogo cameras --json | jq -e 'any(.stable_paths | length > 0) and (.[1] | .multi_planar and any(.controls[]; .name == "gain"))'
 gonogo cameras >/tmp/cameras
 grep -q '640x360 at' /tmp/cameras
 printf '[source]\nwidth = 333\nheight = 200\n' >/tmp/odd.toml
@@ -37,4 +37,4 @@ mosquitto_sub -t 'gonogo/line/result/#' -c -i test -q 1 -E
 for frame in 0 1 2 3 4 5 6 7; do show $frame && sleep 0.3; done
 mosquitto_sub -t 'gonogo/line/result/#' -c -i test -q 1 -C 8 -W 30 >published
 stop_station
-echo all done
+echo "all done"

@@ -66,4 +66,4 @@ soon grep -q 'could not be given on time' /tmp/station.log
 belt 4
 kill -KILL $station && sleep 0.1 && echo >$trace/trace && sleep 2
 [ -z "$(rises 1 4)" ]
-echo all done
+echo "all done"

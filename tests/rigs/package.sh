@@ -67,4 +67,4 @@ systemctl start gonogo 2>/dev/null || sleep 3
 journalctl -u gonogo -p err | grep 'unknown field'
 dpkg --purge gonogo
 [ -e /var/lib/gonogo/journal.sqlite ]
-echo all done
+echo "all done"

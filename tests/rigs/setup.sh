@@ -24,6 +24,7 @@ trap 'rm -rf "$work"' EXIT
 build_modules() {
     local root=$1 kernel version
     kernel=$(ls "$root/lib/modules")
+    # shellcheck disable=SC2016
     version=$(chroot "$root" dpkg-query -Wf '${Version}' "linux-image-$kernel")
     install_packages "linux-headers-$kernel"
     mkdir -p "$work/modules/source" && cd "$work/modules"

@@ -14,6 +14,7 @@ function draw(shown) {
     return node;
   };
   const region = shown?.roi ? [box("roi", shown.roi)] : [];
+  $("#kept-mask").hidden = !shown?.keep_mask;
   $("#boxes").replaceChildren(...region, ...(shown?.ignore ?? []).map((area) => box("ignore", area)));
 }
 

@@ -114,5 +114,5 @@ export function drawScores(holder, groups, threshold) {
   Object.assign(pen, { strokeStyle: colour("--ink"), fillStyle: colour("--ink"), lineWidth: 1, textAlign: "right" });
   pen.setLineDash([5, 4]);
   pen.stroke(new Path2D(`M6 ${y(threshold)}H${width - 6}`));
-  pen.fillText(`- - threshold ${figure(threshold)}`, width - 8, 17);
+  pen.fillText(`threshold ${figure(threshold)}`, width - 8, y(threshold) + (y(threshold) < 48 ? 15 : -5));
 }

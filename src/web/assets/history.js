@@ -1,6 +1,6 @@
 // The History tab.
 
-import { $, REASONS, VERDICTS, element, facts, figure, get, guarded, lazyPicture, option, post, productPath, request, station, toast, when } from "./common.js";
+import { $, REASONS, VERDICTS, element, facts, figure, get, guarded, lazyPicture, option, pause, post, productPath, request, station, toast, when } from "./common.js";
 
 const PAGE = 48;
 let oldest;
@@ -54,7 +54,10 @@ function showDetail(result) {
 
 async function load(before) {
   const search = ++searches;
-  const results = await get(`api/results?${filters({ limit: PAGE, ...(before && { before }) })}`);
+  const list = (page) => get(`api/results?${filters({ limit: PAGE, ...page })}`);
+  let results = await list(before && { before });
+  // The newest part's pictures may be a moment behind it.
+  if (!before && results[0]?.reason === "anomaly" && !results[0].has_heat) results = await pause(300).then(() => list({ before: results[0].seq + 1 }));
   if (search !== searches) return;
   if (!before) $("#gallery").replaceChildren();
   $("#gallery").append(...results.map(card));

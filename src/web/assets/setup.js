@@ -36,7 +36,7 @@ async function load(revision = $("#revision").value) {
   for (const set of ["good", "bad"]) {
     const kept = new Map([...$(`#${set}`).children].map((node) => [node.title, node]));
     $(`#${set}`).replaceChildren(...product[set].map((file) => kept.get(file) ?? thumbnail(set, file)));
-    $(`#${set}-count`).textContent = `${product[set].length} images`;
+    $(`#${set}-count`).textContent = `${product[set].length} image${product[set].length === 1 ? "" : "s"}`;
   }
   const label = (listed) => `${when(listed.made)} · ${listed.revision}${listed.revision === product.installed ? " · current" : ""}`;
   $("#revision").replaceChildren(...product.revisions.map((listed) => option(listed.revision, label(listed))));

@@ -45,6 +45,9 @@ pub struct Areas {
     roi: Option<Rect>,
     #[serde(default)]
     ignore: Vec<Rect>,
+    /// Whether the installed recipe's ignore mask, which was not drawn on the page, is kept too.
+    #[serde(default)]
+    keep_mask: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,6 +120,7 @@ impl Product {
                 frame: found.prepare.frame,
                 roi: Some(found.prepare.roi),
                 ignore: Vec::new(),
+                keep_mask: self.installed.join(MASK).exists(),
             })
         };
         Ok(self.stored_areas()?.or_else(inherited))
@@ -136,18 +140,25 @@ impl Product {
         files::replace(&self.home.join(AREAS), to_json(&StoredAreas { format: 1, areas: areas.clone() }).as_bytes())
     }
 
-    /// The mask of the areas drawn on the page, or else the installed recipe's.
+    /// Writes the mask of all that is ignored, if anything is.
     fn mask(&self) -> Result<Option<PathBuf>> {
-        let Some(Areas { frame, ignore, .. }) = self.stored_areas()? else {
-            return Ok(Some(self.installed.join(MASK)).filter(|path| path.exists()));
-        };
-        let mut mask = Mask { size: frame, marked: vec![false; frame.area()] };
+        let Some(Areas { frame, ignore, keep_mask, .. }) = self.areas()? else { return Ok(None) };
+        // A copy, since the installed mask comes to hold the drawn areas too.
+        let original = self.home.join("original-ignore.png");
+        if keep_mask && !original.exists() {
+            files::replace(&original, &Frame::read(&self.installed.join(MASK))?.bytes)?;
+        }
+        let kept = keep_mask.then(|| Mask::decode(&Frame::read(&original)?)).transpose()?;
+        let mut mask = kept.map_or_else(
+            || Mask { size: frame, marked: vec![false; frame.area()] },
+            |kept| kept.sampled(Rect::whole(kept.size), frame),
+        );
         for area in &ignore {
             (area.y..area.y + area.height)
                 .for_each(|y| mask.marked[(y * frame.width + area.x) as usize..][..area.width as usize].fill(true));
         }
         let path = self.home.join(MASK);
-        (!ignore.is_empty()).then(|| files::replace(&path, &mask.to_png()?).map(|()| path)).transpose()
+        (mask.count() > 0).then(|| files::replace(&path, &mask.to_png()?).map(|()| path)).transpose()
     }
 
     /// Teaches a new revision, and keeps it without activating it.
@@ -217,8 +228,11 @@ impl Product {
     pub fn install(&self, revision: &str) -> Result<()> {
         let recipe = self.revision(revision)?;
         Recipe::check_destination(&self.installed, true)?;
-        if let Ok(before) = Recipe::read(&self.installed) {
-            self.keep(&before)?;
+        if self.installed.join(CALIBRATION).exists() {
+            self.keep(
+                &Recipe::read(&self.installed)
+                    .context("the recipe in place cannot be kept: mend it, or move it away")?,
+            )?;
         }
         recipe.write(&self.installed)
     }
