@@ -150,7 +150,7 @@ class Bench:
         with sqlite3.connect(self.home / "state/journal.sqlite") as journal:
             text, last = journal.execute("SELECT json, max(seq) FROM results").fetchone()
             rows = ((last + n, 1_800_000_000_000 + 100 * n, "ab"[n > 1000], f"P{n}", n % 50 == 0, text) for n in range(1, 1_000_001))
-            journal.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?, 0, 1, ?)", rows)
+            journal.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?, 0, 0, ?)", rows)
         journal.close()
         with self.daemon("external", broker=False):
             wait_for(lambda: self.get("healthz"))

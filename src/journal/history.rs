@@ -7,13 +7,11 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, types::Value};
 use serde::{Deserialize, Serialize};
 
-use super::store::{self, SETTLED};
+use super::store::{self, SETTLED, SPAN};
 use crate::message::{PartResult, Reason, Verdict};
 
 /// Rows in one read. A reader that held the journal for a whole export would keep its log from being reused.
 const PAGE: usize = 2000;
-/// A time range with fewer rows than this is sorted. A wider one is soon met by walking back through `seq`.
-const SORTED: i64 = 20_000;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -46,6 +44,8 @@ struct Query {
     values: Vec<Value>,
     /// How to reach the settled rows.
     access: &'static str,
+    /// Settled matches have a `seq` strictly between these.
+    within: [i64; 2],
 }
 
 impl History {
@@ -75,19 +75,17 @@ impl History {
             values.push(value);
             condition += &format!(" AND {test} ?{}", values.len() + 3);
         }
-        let narrow_time = || {
-            let count = "SELECT count(*) FROM (SELECT 1 FROM results WHERE settled = 1 AND time_ms >= ? AND time_ms < ? LIMIT ?)";
-            self.0.query_row(count, [since.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX), SORTED], |row| {
-                Ok(row.get::<_, i64>(0)? < SORTED)
-            })
-        };
+        let overlapping = "SELECT min(first_seq), max(first_seq) FROM spans WHERE latest_ms >= ? AND earliest_ms < ?";
+        let (first, last): (Option<i64>, Option<i64>) =
+            self.0
+                .query_row(overlapping, [since.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX)], |row| row.try_into())?;
+        let within = [first.map_or(0, |first| first - 1), last.map_or(0, |last| last + SPAN as i64)];
         let access = match filter {
             Filter { part: Some(_), .. } => "INDEXED BY by_part",
-            _ if since.or(until).is_some() && narrow_time()? => "INDEXED BY by_time",
             Filter { recipe: Some(_), .. } => "INDEXED BY by_recipe",
             _ => "INDEXED BY by_verdict",
         };
-        Ok(Query { condition, values, access })
+        Ok(Query { condition, values, access, within })
     }
 
     /// Up to `count` matches with a `seq` strictly between the bounds.
@@ -98,12 +96,12 @@ impl History {
         newest_first: bool,
         count: usize,
     ) -> Result<Vec<(u64, String)>> {
-        let Query { condition, access, .. } = query;
+        let Query { condition, access, within: [low, high], .. } = query;
         let order = if newest_first { "DESC" } else { "ASC" };
         // One branch for each verdict, so that the indexes give each in `seq` order and SQLite only merges them.
         let settled = |rejected: u8| {
             format!(
-                "SELECT seq FROM results {access} WHERE settled = 1 AND rejected = {rejected} AND seq > ?1 AND seq < ?2 {condition}"
+                "SELECT seq FROM results {access} WHERE settled = 1 AND rejected = {rejected} AND seq > max(?1, {low}) AND seq < min(?2, {high}) {condition}"
             )
         };
         let new =

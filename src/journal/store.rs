@@ -12,6 +12,8 @@ use crate::message::{PartResult, to_json};
 
 pub const FILE: &str = "journal.sqlite";
 const FORMAT: i64 = 1;
+/// Results in each row of `spans`.
+pub const SPAN: u64 = 1024;
 const PAGE_BYTES: u64 = 1024;
 const EVICTED_AT_ONCE: u32 = 500;
 const SEARCHED_AT_ONCE: u32 = 5000;
@@ -27,11 +29,12 @@ const SCHEMA: &str = "
         settled INTEGER NOT NULL,
         json TEXT NOT NULL
     ) STRICT;
-    CREATE INDEX by_time ON results (time_ms, rejected, recipe) WHERE settled = 1;
     CREATE INDEX by_recipe ON results (recipe, rejected, seq, time_ms) WHERE settled = 1;
     CREATE INDEX by_verdict ON results (rejected, seq, time_ms) WHERE settled = 1;
     CREATE INDEX by_part ON results (part_id, rejected) WHERE settled = 1 AND part_id IS NOT NULL;
     CREATE INDEX outbox ON results (seq) WHERE settled = 1 AND pending = 1;
+    -- The times within each 1024 results. They narrow a search by time, whichever way the clock has jumped.
+    CREATE TABLE spans (first_seq INTEGER PRIMARY KEY, earliest_ms INTEGER NOT NULL, latest_ms INTEGER NOT NULL) STRICT;
     CREATE TABLE changes (time_ms INTEGER NOT NULL, origin TEXT NOT NULL, what TEXT NOT NULL) STRICT;
     PRAGMA user_version = 1;";
 
@@ -121,6 +124,11 @@ impl Store {
         let mut delivered = transaction.prepare_cached("UPDATE results SET pending = 0 WHERE seq = ?")?;
         acknowledged.iter().try_for_each(|&seq| delivered.execute([seq as i64]).map(drop))?;
         drop(delivered);
+        let widen = format!(
+            "INSERT INTO spans SELECT seq / {SPAN} * {SPAN}, min(time_ms), max(time_ms) FROM results WHERE seq > {SETTLED} GROUP BY 1
+             ON CONFLICT DO UPDATE SET earliest_ms = min(earliest_ms, excluded.earliest_ms), latest_ms = max(latest_ms, excluded.latest_ms)"
+        );
+        transaction.prepare_cached(&widen)?.execute([])?;
         transaction.prepare_cached(&format!("UPDATE results SET settled = 1 WHERE seq > {SETTLED}"))?.execute([])?;
         Ok(transaction.commit()?)
     }

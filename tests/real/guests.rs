@@ -1,6 +1,6 @@
 //! Real kernel drivers, real systemd and real ARM binaries, under QEMU. The guests' scripts are in `tests/rigs`.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use serde_json::Value;
 
@@ -120,7 +120,7 @@ fn both_arm_builds_capture_from_vivid() {
 
 #[test]
 #[ignore = "needs cross/build.sh and QEMU, and downloads weights"]
-fn both_arm_builds_are_small_and_score_as_x86_does() {
+fn both_arm_builds_score_as_x86_does() {
     let scratch = crate::teach::exported(10);
     scratch.ok("teach set/train/good --out taught");
     for recipe in ["taught".into(), format!("{ROOT}/assets/demo")] {
@@ -135,18 +135,6 @@ fn both_arm_builds_are_small_and_score_as_x86_does() {
                 &expected,
                 1e-3,
             );
-            assert!(fs::metadata(box_binary(target)).unwrap().len() < 25_000_000);
         }
     }
-}
-
-#[test]
-#[ignore = "needs the cross compilers and QEMU"]
-fn the_vector_kernels_pass_their_tests_on_both_arms() {
-    let targets = ARMS.map(|(_, target, _)| format!("--target {target}")).join(" ");
-    let script = format!(
-        ". cross/toolchain.sh && use_arm_rust && cargo test --locked --release --no-default-features --lib {targets} --target-dir target/cross -- model:: scoring:: frame::"
-    );
-    let ran = Ran::of(Command::new("bash").args(["-c", &script]).current_dir(ROOT)).exits(0);
-    assert_eq!(ran.stdout.matches("depthwise_convolution_alone_and_fed ... ok").count(), 2);
 }

@@ -8,8 +8,8 @@ soon test -e /dev/video1 && udevadm settle
 
 # capture DEVICE FORMAT NAME CONTROLS
 capture() {
-    printf '[source]\ndevice = "/dev/video%s"\nformat = "%s"\nwidth = 320\nheight = 180\nfps = 10\ncontrols = { %s }\n' \
-        "$1" "$2" "${4:-}" >/tmp/capture.toml
+    printf '[source]\ndevice = "/dev/video%s"\nformat = "%s"\nwidth = 320\nheight = 180\nfps = 10\ncontrols = { osd_text_mode = 1 %s }\n' \
+        "$1" "$2" "${4:+, $4}" >/tmp/capture.toml
     gonogo capture --config /tmp/capture.toml --out "bars/$1-$2-${3:-}" --count 1 >/dev/null
 }
 for device in 0 1; do

@@ -32,7 +32,6 @@ const SIDE: u32 = 128;
 const BATCH: usize = 16;
 /// A batch is worked on in this many parts at once, each with batch statistics of its own.
 const SHARDS: usize = 2;
-const RATE: f64 = 1e-3;
 const DECAY: f32 = 1e-4;
 /// One good image in this many is held back for the threshold.
 const HELD_BACK: usize = 5;
@@ -50,12 +49,18 @@ pub struct Options {
     /// Passes over the training images
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub epochs: u32,
+    /// AdamW's learning rate
+    #[arg(long, default_value_t = 0.003)]
+    pub rate: f64,
     /// The same seed and images give the same model
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// Vary the brightness of the training tiles by up to this share
     #[arg(long, default_value_t = 0.0, value_name = "SHARE")]
     pub augment: f32,
+    /// Cut the training tiles anywhere, for parts whose position varies [default: where inspection does]
+    #[arg(long)]
+    pub shift: bool,
     /// Also mirror the training tiles, for parts that may lie either way
     #[arg(long)]
     pub flip: bool,
@@ -67,6 +72,7 @@ pub struct Options {
 pub fn train(folder: &Path, choices: &Choices, options: &Options, progress: &Progress) -> Result<Learned> {
     ensure!(options.tile.is_multiple_of(1 << HALVINGS), "--tile is {}, and must be a multiple of 16", options.tile);
     ensure!((0.0..=0.5).contains(&options.augment), "--augment is {}, and must be from 0 to 0.5", options.augment);
+    ensure!(options.rate > 0.0 && options.rate < 1.0, "--rate is {}, and must lie between 0 and 1", options.rate);
     let mut good = GoodImages::read(folder, progress)?;
     let count = good.images.len();
     ensure!(
@@ -138,7 +144,7 @@ fn fit(
                 sum += f64::from(cost);
             }
             // Slowing down at the end settles the weights and the running statistics.
-            let rate = RATE * (4.0 * (1.0 - (epoch * steps + step) as f64 / total as f64)).min(1.0);
+            let rate = options.rate * (4.0 * (1.0 - (epoch * steps + step) as f64 / total as f64)).min(1.0);
             network = optimiser.step(rate, network, gradients.grads());
             progress.remark(format!("loss {:.4}", sum / (step + 1) as f64));
             progress.advance(1);

@@ -1,10 +1,12 @@
-//! Training tiles, cut at random from the working images.
+//! Training tiles, drawn at random from the working images.
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 
 use super::Options;
-use crate::{cores, frame::Preparer, geometry::Size, learn::GoodImage, progress::Progress, recipe::Calibration};
+use crate::{
+    cores, frame::Preparer, geometry::Size, learn::GoodImage, model::Tiling, progress::Progress, recipe::Calibration,
+};
 
 /// The side of the squares that are blanked, and the share of them.
 const PATCH: usize = 8;
@@ -18,11 +20,13 @@ pub struct Tiles {
     images: Vec<Vec<u8>>,
     size: Size,
     side: usize,
+    tiling: Tiling,
 }
 
 impl Tiles {
     pub fn load(images: &[GoodImage], calibration: &Calibration, progress: &Progress) -> Result<Self> {
         let (prepare, mut loaded) = (&calibration.prepare, Vec::new());
+        let tiling = Tiling::new(prepare.size, calibration.model.tile, calibration.model.stride, 0)?;
         ensure!(
             3 * prepare.size.pixels() * images.len() as u64 <= LIMIT_BYTES,
             "{} images of {} are past the limit of {} GiB: lower --size",
@@ -40,7 +44,7 @@ impl Tiles {
             progress.advance(1);
             image.map(|image| loaded.push(image))
         })?;
-        Ok(Self { images: loaded, size: prepare.size, side: calibration.model.tile.width as usize })
+        Ok(Self { images: loaded, size: prepare.size, side: calibration.model.tile.width as usize, tiling })
     }
 
     /// The same few unmasked tiles each time, from all through `images`.
@@ -52,7 +56,7 @@ impl Tiles {
             .iter()
             .cycle()
             .take(CHECKED)
-            .for_each(|image| tiles.cut(image, 1.0, [false; 2], &mut rng, &mut values));
+            .for_each(|image| tiles.cut(image, tiles.corner(false, &mut rng), 1.0, [false; 2], &mut values));
         Ok(values)
     }
 
@@ -61,11 +65,18 @@ impl Tiles {
         (self.images.len() * self.size.area()).div_ceil(batch * self.side * self.side)
     }
 
-    fn cut(&self, image: &[u8], gain: f32, mirrored: [bool; 2], rng: &mut Rng, values: &mut Vec<f32>) {
+    /// The corner of one of the tiles that inspection uses or, `shifted`, of any.
+    fn corner(&self, shifted: bool, rng: &mut Rng) -> [usize; 2] {
         let ((width, height), side) = (self.size.dims(), self.side);
+        if !shifted {
+            return self.tiling.corner(rng.usize(..self.tiling.count())).into();
+        }
         // Drawn from beyond the edge and clamped, since tiles flush with it are common at inspection.
-        let [left, top] = [width, height]
-            .map(|length| rng.usize(..=length - side + side / 2).saturating_sub(side / 4).min(length - side));
+        [width, height].map(|length| rng.usize(..=length - side + side / 2).saturating_sub(side / 4).min(length - side))
+    }
+
+    fn cut(&self, image: &[u8], [left, top]: [usize; 2], gain: f32, mirrored: [bool; 2], values: &mut Vec<f32>) {
+        let ((width, height), side) = (self.size.dims(), self.side);
         let along = |i: usize, mirrored: bool| if mirrored { side - 1 - i } else { i };
         for (plane, y) in image.chunks_exact(width * height).flat_map(|plane| (0..side).map(move |y| (plane, y))) {
             let row = &plane[(top + along(y, mirrored[1])) * width + left..][..side];
@@ -79,7 +90,13 @@ impl Tiles {
         for _ in 0..count {
             let (gain, mirrored) =
                 (1.0 + options.augment * (2.0 * rng.f32() - 1.0), [(); 2].map(|()| options.flip && rng.bool()));
-            self.cut(&self.images[rng.usize(..self.images.len())], gain, mirrored, rng, &mut whole);
+            self.cut(
+                &self.images[rng.usize(..self.images.len())],
+                self.corner(options.shift, rng),
+                gain,
+                mirrored,
+                &mut whole,
+            );
         }
         let (mut masked, across) = (whole.clone(), side / PATCH);
         for tile in masked.chunks_exact_mut(3 * side * side) {

@@ -72,7 +72,8 @@ impl Camera {
             let (format, fps) = negotiate(&device, settings)?;
             device.apply(&over_config(settings, product))?;
             let started = Instant::now();
-            let stream = Stream::start(device).map_err(explained).context("it does not start")?;
+            let mut stream = Stream::start(device).map_err(explained).context("it does not start")?;
+            stream.discard_waiting();
             let lag = settings.lag_ms.map(clock::from_ms);
             anyhow::Ok(Self { path: path.clone(), stream, format, fps, lag, started, last_sequence: None })
         };

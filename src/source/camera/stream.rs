@@ -63,6 +63,17 @@ impl Stream {
         Ok(stream)
     }
 
+    /// Throws away what is there before any exposure could have ended: v4l2loopback starts with its last old frame.
+    pub fn discard_waiting(&mut self) {
+        for _ in 0..BUFFERS {
+            if !crate::source::readable(&self.device.file, Duration::ZERO)
+                .is_ok_and(|ready| ready && self.take(|_| ()).is_ok())
+            {
+                break;
+            }
+        }
+    }
+
     fn map(&self, plane: &v4l2_plane) -> io::Result<Mapping> {
         let (length, file) = (plane.length as usize, self.device.file.as_raw_fd());
         // SAFETY: a new mapping at an address of the kernel's choosing; for these buffers the union holds an offset.
