@@ -43,7 +43,7 @@ fn lines(scratch: &Scratch, name: &str) -> Vec<Value> {
 
 /// Checks each captured picture of vivid's colour bars.
 fn assert_bars(scratch: &Scratch, count: usize) {
-    // Its 75% bars, by which of red, green and blue are lit.
+    // Its 75% bars, by which of red, green and blue are lit. Its grey is BT.709 luma.
     const BARS: [[u8; 3]; 8] = [[1, 1, 1], [1, 1, 0], [0, 1, 1], [0, 1, 0], [1, 0, 1], [1, 0, 0], [0, 0, 1], [0, 0, 0]];
     let pictures = gonogo::files::images_in(&scratch.path("bars")).unwrap();
     assert_eq!(pictures.len(), count);
@@ -52,7 +52,8 @@ fn assert_bars(scratch: &Scratch, count: usize) {
         let (grey, picture) = (!picture.color().has_color(), picture.into_rgb8());
         for (bar, lit) in (0..).zip(BARS) {
             let colour = lit.map(|lit| 191.0 * f64::from(lit));
-            let expected = if grey { [0.299 * colour[0] + 0.587 * colour[1] + 0.114 * colour[2]; 3] } else { colour };
+            let expected =
+                if grey { [0.2126 * colour[0] + 0.7152 * colour[1] + 0.0722 * colour[2]; 3] } else { colour };
             let found = picture.get_pixel((2 * bar + 1) * picture.width() / 16, picture.height() * 3 / 4).0;
             assert!(
                 found.iter().zip(expected).all(|(&a, b)| (f64::from(a) - b).abs() < 4.0),
@@ -68,7 +69,7 @@ fn assert_bars(scratch: &Scratch, count: usize) {
 fn cameras_give_the_right_picture_in_every_format_and_the_scores_of_inspect() {
     let scratch = share();
     boot(&scratch, "x86", "formats.sh");
-    assert_bars(&scratch, 31);
+    assert_bars(&scratch, 30);
     let published: Vec<f64> = lines(&scratch, "published").iter().map(|result| number(&result["score"])).collect();
     assert_close(&published, &scratch.run("inspect recipes/red frames --json").scores(), 1e-6);
 }

@@ -35,7 +35,7 @@ fn from_an_empty_box_to_a_reject_on_the_screen() {
     let (daemon, http) =
         scratch.daemon_with_page(&[source, PAGE, "operator_token_file = 'operator'\nengineer_token_file = 'engineer'"]);
     let browser = Browser::open(&scratch, &http.url);
-    browser.type_into("#sign-in input", "engineer-0123456789\n");
+    browser.type_into("[name=token]", "engineer-0123456789\n");
     browser.wait_for_text("#banner", "SET-UP");
     browser.wait_until("$('#picture').naturalWidth == 384");
 

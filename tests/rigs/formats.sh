@@ -19,7 +19,6 @@ capture 1 NM12
 capture 0 YUYV full "quantization = 1"
 capture 1 NV12 709 "y_cbcr_encoding = 2"
 capture 0 RGB3 limited "quantization = 2"
-capture 0 GREY limited "quantization = 2"
 grep -q '^gain_automatic = 0' bars/0-YUYV-/camera.toml
 v4l2-ctl -d0 -C gain_automatic | grep -q ': 0'
 

@@ -52,7 +52,7 @@ async function signIn() {
     if ($("#sign-in").open) toast("That token is not known.", "error");
     else $("#sign-in").showModal();
     await new Promise((resolve) => ($("#sign-in form").onsubmit = guarded(resolve)));
-    localStorage.token = $("#sign-in input").value.trim();
+    localStorage.token = $("[name=token]").value.trim();
   }
 }
 
