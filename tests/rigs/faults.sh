@@ -39,6 +39,8 @@ controls = { brightness = 100, contrast = 50 }
 mode = "external"
 delay_ms = 50
 deadline_ms = 2000
+[journal]
+pass_image_s = 0
 [mqtt]
 CONFIG
 soon state_is degraded "cannot open the camera"
@@ -74,8 +76,12 @@ date -s '-3 days' >/dev/null
 soon part_is '.verdict == "pass"'
 
 dd if=/dev/zero of=/tmp/state/filler bs=64k status=none 2>/dev/null || true
-for _ in 1 2 3 4 5 6; do soon part_is '.verdict == "pass"'; done
-soon state_is degraded "cannot write"
+# The journal reuses the room that it has, so it takes many parts to run out.
+out_of_room() { mosquitto_pub -t gonogo/line/cmd/trigger -n --repeat 40 --repeat-delay 0.01 && grep -q "cannot write the journal" /tmp/station.log; }
+soon out_of_room
+sleep 2
+soon part_is '.verdict == "pass"'
+soon state_is degraded
 rm /tmp/state/filler
 soon part_is '.verdict == "pass"'
 soon state_is running
