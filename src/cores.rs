@@ -1,15 +1,20 @@
 //! Spreading work over cores: whole frames when there are many, pieces of one frame when it is alone.
 
 use std::{
+    cell::Cell,
     collections::VecDeque,
     num::NonZero,
     sync::atomic::{AtomicUsize, Ordering},
     thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rayon::prelude::*;
+
+/// How long a thread of a crew stays awake with nothing to do.
+const PATIENCE: Duration = Duration::from_micros(500);
 
 pub fn available() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get)
@@ -66,11 +71,34 @@ impl Crew {
     pub fn run<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         let alone = self.frames.fetch_add(1, Ordering::Relaxed) == 0;
         let result = match &self.pool {
-            Some(pool) if alone => pool.install(work),
+            Some(pool) if alone => pool.install(|| occupied(work)),
             _ => work(),
         };
         self.frames.fetch_sub(1, Ordering::Relaxed);
         result
+    }
+}
+
+thread_local! {
+    /// Whether this thread of a crew is leading a frame, or already lingering.
+    static OCCUPIED: Cell<bool> = const { Cell::new(false) };
+}
+
+fn occupied<R>(work: impl FnOnce() -> R) -> R {
+    let before = OCCUPIED.replace(true);
+    let result = work();
+    OCCUPIED.set(before);
+    result
+}
+
+/// Keeps a helper looking for work a little longer. Waking it for each of a model's layers can take longer than the layer.
+fn linger() {
+    let mut last = Instant::now();
+    while last.elapsed() < PATIENCE {
+        match rayon::yield_now() {
+            Some(rayon::Yield::Executed) => last = Instant::now(),
+            _ => thread::yield_now(),
+        }
     }
 }
 
@@ -90,13 +118,23 @@ pub fn split<T: Send>(output: &mut [T], length: usize, work: impl Fn(usize, &mut
 
 /// Calls `work` with each number below `count`. Threads take the next number as they come free.
 pub fn each(count: usize, work: impl Fn(usize) + Sync) {
-    let next = AtomicUsize::new(0);
-    let take =
-        || std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&i| i < count).for_each(&work);
-    match lent().min(count) {
-        0 | 1 => (0..count).for_each(&work),
-        threads => (0..threads).into_par_iter().for_each(|_| take()),
+    let threads = lent().min(count);
+    if threads <= 1 {
+        return (0..count).for_each(work);
     }
+    rayon::spawn_broadcast(|_| _ = (!OCCUPIED.get()).then(|| occupied(linger)));
+    let (next, leader, helping) = (AtomicUsize::new(0), rayon::current_thread_index(), AtomicUsize::new(0));
+    (0..threads).into_par_iter().for_each(|_| {
+        let helps = usize::from(rayon::current_thread_index() != leader);
+        helping.fetch_add(helps, Ordering::Relaxed);
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&i| i < count).for_each(&work);
+        helping.fetch_sub(helps, Ordering::Relaxed);
+        // The leader stays awake for the helpers' last pieces too.
+        let start = Instant::now();
+        while helps == 0 && helping.load(Ordering::Relaxed) > 0 && start.elapsed() < PATIENCE {
+            thread::yield_now();
+        }
+    });
 }
 
 /// Runs library code on outside input, and turns a panic in it into an error.

@@ -12,6 +12,7 @@ mod tiles;
 use anyhow::{Result, ensure};
 pub use builder::{Attribute, Builder};
 pub use describe::{Input, Output};
+pub use kernels::are_vectorised;
 pub use network::{Network, Session};
 pub use onnx::Onnx;
 use serde::{Deserialize, Serialize};

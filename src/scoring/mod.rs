@@ -138,6 +138,3 @@ impl Scorer {
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

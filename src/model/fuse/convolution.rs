@@ -2,7 +2,7 @@
 
 use tract_onnx::pb::NodeProto;
 
-use super::{Rewrite, windows};
+use super::{Rewrite, reduces_channels, windows};
 use crate::model::{
     Attribute,
     graph::{Index, attribute, input, integer, output},
@@ -66,6 +66,11 @@ impl Convolution {
         kernel
     }
 
+    /// Whether neighbouring pixels read evenly spaced inputs, as [`Depthwise::feeder`] needs.
+    fn can_feed(&self) -> bool {
+        self.windows.iter().all(|window| !window.transposed && window.pads.iter().all(|&pad| pad < window.taps))
+    }
+
     /// Whether a whole block of a transposed convolution's output fits the vector that one pixel would leave nearly empty.
     fn suits_shuffle(&self) -> bool {
         let [rows, columns] = self.windows;
@@ -118,9 +123,13 @@ impl<'a> Rewrite<'a> {
         end = self.absorb_activation(end, &mut convolution);
         let gate = self.gate(input(node, 0)).filter(|_| plain);
         let source = self.twin(gate.map_or(input(node, 0), |(image, _)| image));
-        let follower = self.only_consumer(end).filter(|_| plain && gate.is_none() && residual.is_none());
+        let next = self.only_consumer(end).filter(|_| plain && gate.is_none() && residual.is_none());
+        let follower = next.filter(|_| convolution.can_feed());
         let follower =
             follower.and_then(|next| Some((next, Convolution::read(&self.index, next).filter(|c| c.depthwise)?)));
+        let search = next.filter(|next| {
+            next.op_type == "ReduceMin" && reduces_channels(next) && convolution.activation == Activation::None
+        });
 
         let twin = if convolution.depthwise {
             self.new.kernel(convolution.depthwise(None), &[&source])
@@ -134,7 +143,8 @@ impl<'a> Rewrite<'a> {
             self.new.kernel(depthwise.depthwise(Some(convolution.dense())), &[&source])
         } else {
             let mut dense = convolution.dense();
-            (dense.gated, dense.residual) = (gate.is_some(), residual.is_some());
+            (dense.gated, dense.residual, dense.least) = (gate.is_some(), residual.is_some(), search.is_some());
+            end = search.map_or(end, |search| self.absorb(search));
             let others = gate.map(|(_, gate)| gate).into_iter().chain(residual.map(|(_, other)| other));
             let inputs: Vec<String> = [source].into_iter().chain(others.map(|name| self.twin(name))).collect();
             self.new.kernel(dense, &inputs.iter().map(String::as_str).collect::<Vec<_>>())

@@ -114,8 +114,6 @@ impl<'a> Rewrite<'a> {
             return self.convolution(node, convolution);
         }
         let first = self.new.twins.get(input(node, 0)).cloned();
-        let over_channels =
-            || attribute(node, "axes").is_some_and(|axes| axes.ints == [1]) && integer(node, "keepdims", 1) == 1;
         let twin = match node.op_type.as_str() {
             _ if node.output.len() != 1 => return None,
             "Identity" => first?,
@@ -149,8 +147,10 @@ impl<'a> Rewrite<'a> {
                 let source = self.new.summaries.get(first.as_ref()?).cloned().or(first)?;
                 self.new.kernel(GlobalMean, &[&source])
             }
-            "ReduceMin" if over_channels() => self.new.kernel(ChannelReduce(Reduction::Min), &[&first?]),
-            "ReduceSumSquare" if over_channels() => self.new.kernel(ChannelReduce(Reduction::SumOfSquares), &[&first?]),
+            "ReduceMin" if reduces_channels(node) => self.new.kernel(ChannelReduce(Reduction::Min), &[&first?]),
+            "ReduceSumSquare" if reduces_channels(node) => {
+                self.new.kernel(ChannelReduce(Reduction::SumOfSquares), &[&first?])
+            }
             "MaxPool" | "AveragePool" if integer(node, "ceil_mode", 0) == 0 => {
                 let windows = windows(node, sizes(node, "kernel_shape", 0)?, false)?;
                 let mean = Pool::Mean { windows, counts_padding: integer(node, "count_include_pad", 0) == 1 };
@@ -176,6 +176,10 @@ impl<'a> Rewrite<'a> {
             _ => None,
         }
     }
+}
+
+fn reduces_channels(node: &NodeProto) -> bool {
+    attribute(node, "axes").is_some_and(|axes| axes.ints == [1]) && integer(node, "keepdims", 1) == 1
 }
 
 /// The row and column windows of a convolution or pool with explicit padding and no dilation.
@@ -210,6 +214,3 @@ fn upsample(index: &Index, node: &NodeProto) -> Option<Upsample> {
     (whole && attribute(node, "axes").is_none())
         .then_some(Upsample { factors: [rows as usize, columns as usize], bilinear })
 }
-
-#[cfg(test)]
-mod tests;

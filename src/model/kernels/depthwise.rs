@@ -11,16 +11,21 @@ use fearless_simd::{f32x16, prelude::*};
 use super::{
     Activation, Dense, Kernel, LANES, Line, Output, Shape, Tensor, Window,
     axis::Class,
-    dense::{PIXELS, keep, load_lanes, store_lanes, sums},
+    line::{load_lanes, prefetch, store_lanes, with_scratch},
 };
-use crate::{cores, simd::vectorised};
+use crate::{
+    cores,
+    simd::{load, store, vectorised},
+};
 
 /// Output rows in one thread's turn. Bands keep a large input in the cache from one panel to the next, at the cost of a
 /// row or two fed twice.
-const BAND: usize = 24;
+const BAND: usize = 48;
+/// Pixels summed at once.
+const PIXELS: usize = 6;
 
 pub struct Depthwise {
-    /// Neither gated nor with a residual.
+    /// A plain convolution, each of whose pixels meets some input.
     pub feeder: Option<Dense>,
     rows: Window,
     columns: Window,
@@ -57,14 +62,15 @@ impl Depthwise {
         self.feeder.as_ref().map_or(Ok(input), |feeder| feeder.shape(&[input]))
     }
 
+    /// Fills `line` with one panel of the source's row `y`. `sums` is at least as long.
     #[inline(always)]
     fn fetch_row<S: Simd>(
         &self,
         simd: S,
         source: &Source,
-        (image, panel): (usize, usize),
-        y: usize,
+        (image, panel, y): (usize, usize, usize),
         line: &mut [Line],
+        sums: &mut [Line],
     ) {
         let Tensor { shape: [_, height, width, channels], values } = source.input;
         let Some(feeder) = &self.feeder else {
@@ -74,22 +80,28 @@ impl Depthwise {
             }
             return;
         };
-        let (class, from_y) = source.row_of[y];
-        let (first, weights) = ((image * height + from_y) * width, feeder.panel(panel));
+        let ((class, from_y), step) = (source.row_of[y], feeder.columns.stride * channels);
         for column in &source.columns {
-            let reach = feeder.reach(&source.rows[class], column, width);
-            for positions in column.positions.chunks(PIXELS) {
-                let positions: [_; PIXELS] = std::array::from_fn(|i| positions[i.min(positions.len() - 1)]);
-                let sums =
-                    sums::<S, PIXELS>(simd, values, &positions.map(|(_, x)| (first + x) * channels), weights, reach);
-                for (sum, (x, _)) in sums.into_iter().zip(positions) {
-                    sum.store_array(&mut line[x].0);
-                }
-            }
+            let (reach, (x, from_x)) = (feeder.reach(&source.rows[class], column, width), column.positions[0]);
+            let first = ((image * height + from_y) * width + from_x) * channels;
+            let sums = &mut sums[x..][..column.positions.len()];
+            feeder.panel(panel).multiply(simd, values, reach, |pixel| first + pixel * step, sums);
         }
-        feeder.activation.apply(simd, line);
+        feeder.activation.apply(
+            simd,
+            &sums[..line.len()],
+            #[inline(always)]
+            |x, value| value.store_array(&mut line[x].0),
+        );
     }
 
+    /// The length of a row of the source with its padding, for an output so wide.
+    fn padded(&self, source: &Source, width: usize) -> usize {
+        let Window { taps, stride, pads: [before, _], .. } = self.columns;
+        (width.next_multiple_of(PIXELS) * stride + taps).max(before + source.width)
+    }
+
+    /// `scratch` has a padded row for each row of taps, and one more.
     #[inline(always)]
     fn panel<S: Simd>(
         &self,
@@ -98,45 +110,53 @@ impl Depthwise {
         (image, panel): (usize, usize),
         band: std::ops::Range<usize>,
         output: &Output,
+        scratch: &mut [Line],
     ) {
         let [_, height, width, _] = output.shape;
         let Window { taps, stride, pads: [before, _], .. } = self.columns;
-        let padded = (width.next_multiple_of(PIXELS) * stride + taps).max(before + source.width);
-        let mut ring = vec![Line::default(); self.rows.taps * padded];
+        let padded = self.padded(source, width);
+        let (sums, ring) = scratch.split_at_mut(padded);
+        for row in ring.chunks_exact_mut(padded) {
+            row[..before].fill(Line::default());
+            row[before + source.width..].fill(Line::default());
+        }
         let weights = &self.weights[panel * self.rows.taps * taps..][..self.rows.taps * taps];
         let lanes = (self.channels - panel * LANES).min(LANES);
         let (mut fetched, mut met) = (0, Vec::with_capacity(self.rows.taps));
-        let (mut finished, mut total) =
-            (vec![Line::default(); width.next_multiple_of(PIXELS)], f32x16::splat(simd, 0.0));
+        let mut total = f32x16::splat(simd, 0.0);
         for y in band.clone() {
             met.clear();
             for (tap, weights) in weights.chunks_exact(taps).enumerate() {
                 let Some(row) = self.rows.input_for(y, tap, source.height) else { continue };
                 let slot = row % self.rows.taps * padded;
                 if row >= fetched {
-                    self.fetch_row(simd, source, (image, panel), row, &mut ring[slot + before..][..source.width]);
+                    self.fetch_row(simd, source, (image, panel, row), &mut ring[slot + before..][..source.width], sums);
                     fetched = row + 1;
                 }
                 met.push((slot, weights));
             }
-            for x in (0..width).step_by(PIXELS) {
-                let (lines, bias) = (&ring[x * stride..], self.bias[panel].load(simd));
-                // A constant stride saves the arithmetic on addresses.
-                let sums = match stride {
-                    1 => window_sums(simd, lines, &met, bias, 1),
-                    2 => window_sums(simd, lines, &met, bias, 2),
-                    _ => window_sums(simd, lines, &met, bias, stride),
-                };
-                keep(sums, &mut finished[x..]);
+            let (bias, whole) = (&self.bias[panel], &mut sums[..width.next_multiple_of(PIXELS)]);
+            // Constants save the arithmetic on addresses, and let neighbouring taps share their loads.
+            match (taps, stride) {
+                (3, 1) => window_sums(simd, ring, &met, bias, (3, 1), whole),
+                (3, 2) => window_sums(simd, ring, &met, bias, (3, 2), whole),
+                (5, 1) => window_sums(simd, ring, &met, bias, (5, 1), whole),
+                (5, 2) => window_sums(simd, ring, &met, bias, (5, 2), whole),
+                other => window_sums(simd, ring, &met, bias, other, whole),
             }
-            self.activation.apply(simd, &mut finished[..width]);
-            let mut row_total = f32x16::splat(simd, 0.0);
-            for (x, line) in finished[..width].iter().enumerate() {
-                let at = ((image * height + y) * width + x) * self.channels + panel * LANES;
-                // SAFETY: each panel of each band belongs to exactly one call.
-                store_lanes(line.load(simd), unsafe { output.part(at, lanes) });
-                row_total += line.load(simd);
-            }
+            let (first, mut row_total) = ((image * height + y) * width, f32x16::splat(simd, 0.0));
+            self.activation.apply(
+                simd,
+                &sums[..width],
+                #[inline(always)]
+                |x, value| {
+                    // SAFETY: each panel of each band belongs to exactly one call.
+                    let target = unsafe { output.part((first + x) * self.channels + panel * LANES, lanes) };
+                    prefetch(target.as_ptr().wrapping_add(width * self.channels));
+                    store_lanes(value, target);
+                    row_total += value;
+                },
+            );
             total += row_total;
         }
         if let Some(summary) = output.summary {
@@ -148,25 +168,35 @@ impl Depthwise {
     }
 }
 
-/// The sums for a few neighbouring pixels. `rows` has where each row of taps starts in `lines`, and its weights.
+/// The sums for a row of pixels. `rows` has where each row of taps starts in `lines`, and its weights.
 #[inline(always)]
 fn window_sums<S: Simd>(
     simd: S,
     lines: &[Line],
     rows: &[(usize, &[Line])],
-    bias: f32x16<S>,
-    stride: usize,
-) -> [f32x16<S>; PIXELS] {
-    let mut sums = [bias; PIXELS];
-    for &(start, weights) in rows {
-        for (run, weight) in lines[start..].windows((PIXELS - 1) * stride + 1).zip(weights) {
-            let weight = weight.load(simd);
-            for (i, sum) in sums.iter_mut().enumerate() {
-                *sum = run[i * stride].load(simd).mul_add(weight, *sum);
+    bias: &Line,
+    (taps, stride): (usize, usize),
+    row: &mut [Line],
+) {
+    // A register's worth of channels at a time, so that an input stays in one for all its taps.
+    let lanes = S::f32s::LEN;
+    for (group, targets) in row.as_chunks_mut::<PIXELS>().0.iter_mut().enumerate() {
+        for first in (0..LANES).step_by(lanes) {
+            let mut sums = [load(simd, &bias.0, first); PIXELS];
+            for &(start, weights) in rows {
+                let run = &lines[start + group * PIXELS * stride..][..(PIXELS - 1) * stride + taps];
+                for (tap, weight) in weights[..taps].iter().enumerate() {
+                    let weight = load(simd, &weight.0, first);
+                    for (i, sum) in sums.iter_mut().enumerate() {
+                        *sum = load(simd, &run[i * stride + tap].0, first).mul_add(weight, *sum);
+                    }
+                }
+            }
+            for (sum, target) in sums.into_iter().zip(&mut *targets) {
+                store::<S>(sum, &mut target.0, first);
             }
         }
     }
-    sums
 }
 
 impl Kernel for Depthwise {
@@ -202,7 +232,9 @@ impl Kernel for Depthwise {
         cores::each(batch * bands * panels, |job| {
             let (image, first) = (job / panels / bands, job / panels % bands * BAND);
             let rows = first..output.shape[1].min(first + BAND);
-            vectorised!(simd => self.panel(simd, &source, (image, job % panels), rows, output));
+            with_scratch((self.rows.taps + 1) * self.padded(&source, output.shape[2]), |scratch| {
+                vectorised!(simd => self.panel(simd, &source, (image, job % panels), rows, output, scratch));
+            });
         });
     }
 }

@@ -6,8 +6,10 @@ mod activation;
 mod axis;
 mod dense;
 mod depthwise;
+mod line;
 mod op;
 mod output;
+mod product;
 mod spatial;
 
 pub use activation::Activation;
@@ -16,16 +18,11 @@ pub use axis::Window;
 pub use dense::Dense;
 pub use depthwise::Depthwise;
 use fearless_simd::Level;
+pub use line::LANES;
+use line::Line;
 pub use op::Fused;
 use output::Output;
 pub use spatial::{ChannelReduce, GlobalMean, Interleave, Pool, Reduction, Shuffle, Upsample};
-
-pub const LANES: usize = 16;
-
-/// One cache line, and one vector.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(64))]
-struct Line([f32; LANES]);
 
 /// Batch, height, width, channels.
 pub type Shape = [usize; 4];

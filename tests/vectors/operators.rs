@@ -1,10 +1,9 @@
 //! Each kernel against tract's plain operator, on random shapes.
 
 use fastrand::Rng;
-
-use crate::{
+use gonogo::{
     cores::Crew,
-    model::{Attribute, Builder, Network, Session, kernels},
+    model::{Attribute, Builder, Network, Session, are_vectorised},
 };
 
 const INPUT: &str = Builder::INPUT;
@@ -54,7 +53,12 @@ fn check(kernel: &str, rounds: u64, build: impl Fn(&mut Case, usize) -> String) 
     let crew = Crew::new(3).unwrap();
     for seed in 0..rounds {
         let mut case = Case { rng: Rng::with_seed(seed), graph: Builder::default() };
-        let shape = [case.rng.usize(1..3), case.rng.usize(2..36), case.rng.usize(7..30), case.rng.usize(7..18)];
+        let shape = [
+            case.rng.usize(1..3),
+            case.rng.usize(2..36),
+            case.rng.usize(7..if seed % 4 == 3 { 110 } else { 30 }),
+            case.rng.usize(7..18),
+        ];
         let result = build(&mut case, shape[1]);
         let input = case.values(shape.iter().product(), 2.0);
         let onnx = case.graph.finish(&shape, &result, &[0; 4]);
@@ -73,7 +77,7 @@ fn check(kernel: &str, rounds: u64, build: impl Fn(&mut Case, usize) -> String) 
         }
         assert_eq!(crew.run(|| run(&ours)), found, "seed {seed}: threads changed the result");
         let used = ours.profile().unwrap();
-        let any = kernel.is_empty() || !kernels::are_vectorised();
+        let any = kernel.is_empty() || !are_vectorised();
         assert!(any || used.iter().any(|(name, _)| name == kernel), "seed {seed} ran {used:?}");
     }
 }
@@ -113,11 +117,13 @@ fn depthwise_convolution_alone_and_fed() {
         let mut x = INPUT.to_owned();
         if case.rng.bool() {
             let (wide, taps) = (case.rng.usize(2..50), case.rng.usize(1..4));
-            x = case.convolve("Conv", &x, [channels, wide, taps], [1, taps / 2, 1]);
+            let (kind, stride) = (case.rng.choice(["Conv", "Conv", "ConvTranspose"]).unwrap(), case.rng.usize(1..3));
+            let pad = case.rng.usize(taps / 2..=taps);
+            x = case.convolve(kind, &x, [channels, wide, taps], [stride, pad, 1]);
             (x, channels) = (case.activate(&x), wide);
         }
         let taps = case.rng.usize(1..6);
-        let geometry = [case.rng.usize(1..4), case.rng.usize(..taps), channels];
+        let geometry = [case.rng.usize(1..4), case.rng.usize(taps / 3..taps), channels];
         let x = case.convolve("Conv", &x, [channels, channels, taps], geometry);
         case.activate(&x)
     });
@@ -140,6 +146,18 @@ fn inverted_residual_with_squeeze_and_excite() {
         let gated = case.graph.op("Mul", &[&wide, &gate]);
         let narrow = case.convolve("Conv", &gated, [40, channels, 1], [1, 0, 1]);
         case.graph.op("Add", &[&narrow, INPUT])
+    });
+}
+
+#[test]
+fn the_least_of_a_convolution_s_outputs() {
+    check("Dense", 12, |case, channels| {
+        let (outputs, taps) = (case.rng.usize(2..70), case.rng.usize(1..4));
+        let x = case.convolve("Conv", INPUT, [channels, outputs, taps], [1, taps / 2, 1]);
+        // So that a panel's unused lanes, which hold zero, would be the least.
+        let lift = case.graph.scalar(20.0);
+        let x = case.graph.op("Add", &[&x, &lift]);
+        case.graph.op_with("ReduceMin", &[&x], &[("axes", Attribute::Ints(&[1]))])
     });
 }
 

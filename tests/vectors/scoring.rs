@@ -1,8 +1,11 @@
 //! The vector code against the definitions written plainly in `f64`.
 
 use fastrand::Rng;
-
-use super::*;
+use gonogo::{
+    frame::{Mask, WorkingImage},
+    geometry::Size,
+    scoring::*,
+};
 
 fn window(size: Size, at: usize, radius: isize) -> impl Iterator<Item = (isize, isize, usize)> {
     let (width, height) = size.dims();
@@ -28,6 +31,12 @@ fn plain_error(x: &WorkingImage, y: &WorkingImage, settings: &Scoring, at: usize
         0.84 * (1.0 - ssim) + 0.16 * f64::from((a[at] - b[at]).abs())
     });
     errors.sum::<f64>() / x.channels() as f64
+}
+
+fn maps_of(raw: Plane) -> Maps {
+    let mut maps = Maps::default();
+    maps.raw = raw;
+    maps
 }
 
 fn random_plane(rng: &mut Rng) -> Plane {
@@ -79,9 +88,7 @@ fn smoothing_and_pooling_are_their_definitions() {
         for (pooling, count) in [(Pooling::TopK, sorted.len() / 32), (Pooling::Max, 1), (Pooling::Mean, sorted.len())] {
             let settings = Scoring { sigma, pooling, top_fraction: 1.0 / 32.0, ..Scoring::default() };
             let mask = masked.then(|| Mask { size: raw.size, marked: ignored.clone() });
-            let score = Scorer::new(&settings, raw.size, mask)
-                .unwrap()
-                .score(&mut Maps { raw: raw.clone(), ..Maps::default() });
+            let score = Scorer::new(&settings, raw.size, mask).unwrap().score(&mut maps_of(raw.clone()));
             let expected = sorted[..count].iter().sum::<f64>() / count as f64;
             assert!((score - expected).abs() < 1e-6, "{pooling:?} at sigma {sigma}: {score} is not {expected}");
         }
@@ -97,7 +104,7 @@ fn one_value_that_is_not_finite_spoils_the_score() {
             let at = rng.usize(..raw.values.len());
             raw.values[at] = bad;
             let scorer = Scorer::new(&Scoring { sigma: 0.0, pooling, ..Scoring::default() }, raw.size, None).unwrap();
-            assert!(!scorer.score(&mut Maps { raw, ..Maps::default() }).is_finite());
+            assert!(!scorer.score(&mut maps_of(raw)).is_finite());
         }
     }
 }
