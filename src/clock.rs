@@ -33,3 +33,11 @@ pub fn from_ms(milliseconds: u32) -> Duration {
 pub fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
+
+/// Waits until `done`, for at most `patience`.
+pub fn wait_for(patience: Duration, done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !done() && start.elapsed() < patience {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

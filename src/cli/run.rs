@@ -1,9 +1,10 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::output;
 use crate::{
+    clock,
     daemon::{self, BadConfig, Config},
     message::PartResult,
     web,
@@ -20,9 +21,6 @@ pub fn run(config: Config) -> Result<()> {
         let _ = prints
             && if patient { printed.send(result.clone()).is_ok() } else { printed.try_send(result.clone()).is_ok() };
     })?;
-    let start = Instant::now();
-    while !printer.is_finished() && (patient || start.elapsed() < Duration::from_secs(2)) {
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    clock::wait_for(if patient { Duration::MAX } else { Duration::from_secs(2) }, || printer.is_finished());
     Ok(())
 }

@@ -196,10 +196,7 @@ pub fn run(
         recipe,
     ));
     let _ = broker.send(Outgoing::Close);
-    let start = Instant::now();
-    while !(networking.is_finished() && feeding.is_finished()) && start.elapsed() < DRAIN[0] {
-        std::thread::sleep(Duration::from_millis(2));
-    }
+    crate::clock::wait_for(DRAIN[0], || networking.is_finished() && feeding.is_finished());
     outcome
 }
 

@@ -46,6 +46,8 @@ struct Query {
     access: &'static str,
     /// Settled matches have a `seq` strictly between these.
     within: [i64; 2],
+    /// The last row that was settled when `within` was read. Later ones count as new, even once they settle.
+    settled: i64,
 }
 
 impl History {
@@ -75,17 +77,19 @@ impl History {
             values.push(value);
             condition += &format!(" AND {test} ?{}", values.len() + 3);
         }
-        let overlapping = "SELECT min(first_seq), max(first_seq) FROM spans WHERE latest_ms >= ? AND earliest_ms < ?";
-        let (first, last): (Option<i64>, Option<i64>) =
-            self.0
-                .query_row(overlapping, [since.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX)], |row| row.try_into())?;
-        let within = [first.map_or(0, |first| first - 1), last.map_or(0, |last| last + SPAN as i64)];
+        let overlapping = format!(
+            "SELECT min(first_seq), max(first_seq), {SETTLED} FROM spans WHERE latest_ms >= ? AND earliest_ms < ?"
+        );
+        let times = [since.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX)];
+        let (first, last, settled): (Option<i64>, Option<i64>, i64) =
+            self.0.query_row(&overlapping, times, |row| row.try_into())?;
+        let within = [first.map_or(0, |first| first - 1), last.map_or(0, |last| (last + SPAN as i64).min(settled + 1))];
         let access = match filter {
             Filter { part: Some(_), .. } => "INDEXED BY by_part",
             Filter { recipe: Some(_), .. } => "INDEXED BY by_recipe",
             _ => "INDEXED BY by_verdict",
         };
-        Ok(Query { condition, values, access, within })
+        Ok(Query { condition, values, access, within, settled })
     }
 
     /// Up to `count` matches with a `seq` strictly between the bounds.
@@ -96,16 +100,16 @@ impl History {
         newest_first: bool,
         count: usize,
     ) -> Result<Vec<(u64, String)>> {
-        let Query { condition, access, within: [low, high], .. } = query;
+        let Query { condition, access, within: [low, high], settled, .. } = query;
         let order = if newest_first { "DESC" } else { "ASC" };
+        let new =
+            format!("SELECT seq FROM results NOT INDEXED WHERE seq > max(?1, {settled}) AND seq < ?2 {condition}");
         // One branch for each verdict, so that the indexes give each in `seq` order and SQLite only merges them.
         let settled = |rejected: u8| {
             format!(
                 "SELECT seq FROM results {access} WHERE settled = 1 AND rejected = {rejected} AND seq > max(?1, {low}) AND seq < min(?2, {high}) {condition}"
             )
         };
-        let new =
-            format!("SELECT seq FROM results NOT INDEXED WHERE seq > max(?1, {SETTLED}) AND seq < ?2 {condition}");
         let matches = format!("{} UNION ALL {} UNION ALL {new} ORDER BY seq {order} LIMIT ?3", settled(0), settled(1));
         let mut statement = self
             .0
