@@ -18,6 +18,10 @@ const TURN: usize = 512;
 const SHORTLIST: usize = 512;
 /// The covariance is summed in this many parts, however many threads there are, so that it is repeatable.
 const PARTS: usize = 8;
+/// Patches sampled for each entry, to tell the common entries from the rare.
+const SAMPLES: usize = 32;
+/// An entry's toll for each e-fold in the patches that it serves, as a share of the squared radius that covers them.
+const TOLL: f32 = 0.03;
 
 /// Patches, one a row, with the image that each came from.
 #[derive(Default)]
@@ -33,6 +37,8 @@ pub struct Bank {
     projection: Array2<f32>,
     entries: Array2<f32>,
     images: Vec<u32>,
+    /// Each entry's squared length, plus its toll.
+    bias: Array1<f32>,
 }
 
 fn rows(values: &[f32], width: usize) -> ArrayView2<'_, f32> {
@@ -82,7 +88,7 @@ impl Bank {
         let factors = axes.eigenvalues.map(|variance| (variance.max(0.0) + ridge).powf(-power));
         let projection =
             Array2::from_shape_fn((width, width), |(i, j)| (axes.eigenvectors[(i, j)] * factors[j]) as f32);
-        Ok(Self { mean, projection, entries: Array2::zeros((0, width)), images: Vec::new() })
+        Ok(Self { mean, projection, entries: Array2::zeros((0, width)), images: Vec::new(), bias: Array1::zeros(0) })
     }
 
     /// Whitens patches in place.
@@ -122,8 +128,33 @@ impl Bank {
         }
         self.entries = all.select(Axis(0), &chosen);
         self.images = chosen.iter().filter_map(|&row| patches.images[row]).collect();
+        self.bias = squared_lengths(self.entries.view());
         patches.values.truncate(own * width);
         patches.images.truncate(own);
+    }
+
+    /// Adds a toll to each entry's squared distances, the higher the more of the whitened `patches` it is nearest to.
+    /// Unusual but good patches, such as an edge's, are served thinly and would otherwise drown a flaw on a plain surface.
+    pub fn charge_tolls(&mut self, patches: &Patches) {
+        let all = rows(&patches.values, self.mean.len());
+        let kept = (0..all.nrows()).filter(|&row| patches.images[row].is_some());
+        let sample = fastrand::Rng::with_seed(0).choose_multiple(kept, SAMPLES * self.images.len());
+        let mut found = vec![(0, 0.0); sample.len()];
+        cores::split(&mut found, TURN, |turn, found| {
+            let turn = all.select(Axis(0), &sample[turn * TURN..][..found.len()]);
+            for ((found, products), own) in
+                found.iter_mut().zip(turn.dot(&self.entries.t()).outer_iter()).zip(turn.rows())
+            {
+                let length = own.dot(&own);
+                let distances = products.iter().zip(&self.bias).map(|(product, bias)| bias - 2.0 * product + length);
+                *found = distances.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
+            }
+        });
+        let mut served = vec![0.0f32; self.images.len()];
+        found.iter().for_each(|&(entry, _)| served[entry] += 1.0);
+        found.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let cover = found.get(found.len() * 999 / 1000).map_or(0.0, |found| found.1.max(0.0));
+        self.bias.iter_mut().zip(served).for_each(|(bias, served)| *bias += TOLL * cover * served.ln_1p());
     }
 
     /// Each whitened patch's distance to the nearest entry that is not from one of the `left_out` images.
@@ -132,7 +163,7 @@ impl Bank {
             self.images.iter().any(|image| !left_out.contains(image)),
             "a few neighbouring images differ so much that they crowd out all the others: look at those first"
         );
-        let mut bias = squared_lengths(self.entries.view());
+        let mut bias = self.bias.clone();
         bias.iter_mut()
             .zip(&self.images)
             .filter(|(_, image)| left_out.contains(image))
@@ -153,9 +184,9 @@ impl Bank {
         )
     }
 
-    /// Those of one that gives the squared distance to each entry, less the patch's own squared length.
+    /// Those of one that gives the squared distance to each entry with its toll, less the patch's own squared length.
     pub fn distance_layer(&self) -> (Vec<f32>, Vec<f32>) {
-        (self.entries.iter().map(|value| -2.0 * value).collect(), squared_lengths(self.entries.view()).to_vec())
+        (self.entries.iter().map(|value| -2.0 * value).collect(), self.bias.to_vec())
     }
 }
 
@@ -228,5 +259,18 @@ mod tests {
         assert!(bank.distances(own, &(5..=9)).unwrap()[0] < 0.01);
         let others = plain.iter().filter(|&&row| row >= 100).map(|&row| apart(1, row)).fold(f32::MAX, f32::min).sqrt();
         assert!((bank.distances(own, &(0..=0)).unwrap()[0] - others).abs() < 1e-3);
+    }
+
+    #[test]
+    fn an_entry_that_serves_more_patches_charges_more() {
+        let mut patches = patches(3000);
+        // One patch far from the rest, which is an entry of its own.
+        patches.values[3..6].copy_from_slice(&[9.0, 9.0, 9.0]);
+        let mut bank = Bank::new(&patches, 3, 0.5, 200).unwrap();
+        bank.whiten(&mut patches.values);
+        bank.absorb(&mut patches, 20);
+        bank.charge_tolls(&patches);
+        let tolls = bank.distances(bank.entries.as_slice().unwrap(), &(99..=99)).unwrap();
+        assert!(tolls[1..].iter().all(|&toll| toll > tolls[0] && toll < 1.0), "{tolls:?}");
     }
 }

@@ -23,6 +23,7 @@ use crate::{
     frame::Filter,
     geometry::Size,
     inspector::{self, Gauge},
+    memory,
     model::{Kind, Wiring},
     progress::Progress,
     scoring::{Bilinear, Maps, Scorer, Scoring},
@@ -35,8 +36,6 @@ const CELLS: u32 = 24;
 const TILE_CELLS: u32 = 32;
 const BANK: usize = 1024;
 const SIGMA: f64 = 6.0;
-/// Patches in memory at once. A larger folder is taken in interleaved rounds.
-const ROUND_BYTES: usize = 240 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,6 +51,11 @@ impl Backbone {
     /// The side of a cell, in working pixels.
     fn cell(self) -> u32 {
         if self == Self::Fast { 16 } else { dinov2::PATCH }
+    }
+
+    /// The bytes of patches that fit in memory beside its weights. A larger folder is taken in interleaved rounds.
+    fn round_bytes(self) -> usize {
+        if self == Self::Fast { 240 << 20 } else { 150 << 20 }
     }
 }
 
@@ -87,7 +91,8 @@ pub fn teach(good: &GoodImages, choices: &Choices, options: &Options, progress: 
     let scorer = Scorer::new(&calibration.scoring, size, ignored)?;
     let trunk = Trunk::build(options.backbone, calibration.model.tile, &options.weights, progress)?;
     let views = Views::new(&trunk, calibration, scorer.ignored())?;
-    let (banks, distances) = fit(good, &trunk, &views, progress)?;
+    memory::release_freed();
+    let (banks, distances) = fit(good, &trunk, &views, options.backbone.round_bytes(), progress)?;
 
     let usual = views.mean_distances(&distances);
     let (mut maps, mut bilinear, mut scored) = (Maps::default(), Bilinear::default(), Vec::new());
@@ -101,6 +106,7 @@ pub fn teach(good: &GoodImages, choices: &Choices, options: &Options, progress: 
         scored.push((image, scorer.score(&mut maps)));
     }
     drop(views);
+    memory::release_freed();
     let detector = trunk.into_detector(&banks, &usual);
     let gauge = Gauge::with_model(&recipe, &detector)?;
     recipe.model = detector.to_bytes();
@@ -127,11 +133,17 @@ fn neighbours(image: usize, count: usize) -> std::ops::RangeInclusive<u32> {
 }
 
 /// Fills the banks. Gives with them each image's distances when it is left out, by tile, head and cell.
-fn fit(good: &GoodImages, trunk: &Trunk, views: &Views, progress: &Progress) -> Result<(Vec<Bank>, Vec<Vec<f32>>)> {
+fn fit(
+    good: &GoodImages,
+    trunk: &Trunk,
+    views: &Views,
+    round_bytes: usize,
+    progress: &Progress,
+) -> Result<(Vec<Bank>, Vec<Vec<f32>>)> {
     let (count, threads) = (good.images.len(), cores::available());
     let crew = Crew::new(threads)?;
     let per_image = |head: &heads::Features| 2 * views.tiling.count() * head.grid.area() * head.channels;
-    let rounds = count.div_ceil((ROUND_BYTES / (4 * trunk.heads.iter().map(per_image).sum::<usize>())).max(1));
+    let rounds = count.div_ceil((round_bytes / (4 * trunk.heads.iter().map(per_image).sum::<usize>())).max(1));
     let bank_size = BANK * views.tiling.count().isqrt().min(4);
     let room = |head: &heads::Features| {
         Vec::with_capacity(count.div_ceil(rounds) * per_image(head) + bank_size * head.channels)
@@ -164,6 +176,9 @@ fn fit(good: &GoodImages, trunk: &Trunk, views: &Views, progress: &Progress) -> 
                 }
                 banks[index].whiten(&mut held.values);
                 banks[index].absorb(held, bank_size);
+                if round + 1 == rounds {
+                    banks[index].charge_tolls(held);
+                }
                 anyhow::Ok(())
             })?;
         }
