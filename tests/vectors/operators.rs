@@ -76,6 +76,7 @@ fn check(kernel: &str, rounds: u64, build: impl Fn(&mut Case, usize) -> String) 
             );
         }
         assert_eq!(crew.run(|| run(&ours)), found, "seed {seed}: threads changed the result");
+        assert_eq!(crew.run(|| run(&stock)), expected, "seed {seed}: threads changed tract's result");
         let used = ours.profile().unwrap();
         let any = kernel.is_empty() || !are_vectorised();
         assert!(any || used.iter().any(|(name, _)| name == kernel), "seed {seed} ran {used:?}");

@@ -21,7 +21,7 @@ const PARTS: usize = 8;
 /// Patches sampled for each entry, to tell the common entries from the rare.
 const SAMPLES: usize = 32;
 /// An entry's toll for each e-fold in the patches that it serves, as a share of the squared radius that covers them.
-const TOLL: f32 = 0.03;
+const TOLL: f32 = 0.025;
 
 /// Patches, one a row, with the image that each came from.
 #[derive(Default)]
