@@ -33,6 +33,11 @@ const BATCH: usize = 16;
 /// A batch is worked on in this many parts at once, each with batch statistics of its own.
 const SHARDS: usize = 2;
 const DECAY: f32 = 1e-4;
+/// A run is a few hundred steps, so Adam's usual 0.999 would never forget the large gradients of the first.
+const BETA_2: f32 = 0.95;
+/// The shares of a run in which the rate rises from zero, and falls to it again.
+const WARM_UP: f64 = 0.05;
+const COOL_DOWN: f64 = 0.7;
 /// One good image in this many is held back for the threshold.
 const HELD_BACK: usize = 5;
 const LEAST_IMAGES: usize = 2 * HELD_BACK;
@@ -122,7 +127,7 @@ fn fit(
     let loss = |device: &Device| Loss::new(side, &calibration.scoring, device);
     let mut statistics = Statistics::default();
     let mut network = Autoencoder::new(options.width as usize, &mut rng, &device);
-    let mut optimiser = AdamWConfig::new().with_weight_decay(DECAY).with_epsilon(1e-7).init();
+    let mut optimiser = AdamWConfig::new().with_beta_2(BETA_2).with_weight_decay(DECAY).with_epsilon(1e-7).init();
     let (shape, steps) = ([BATCH / SHARDS, 3, side, side], training.steps_per_epoch(BATCH));
     let (mut losses, total) = (Losses::default(), options.epochs as usize * steps);
     progress.begin("Training", total);
@@ -143,8 +148,8 @@ fn fit(
                 statistics.move_towards(measured);
                 sum += f64::from(cost);
             }
-            // Slowing down at the end settles the weights and the running statistics.
-            let rate = options.rate * (4.0 * (1.0 - (epoch * steps + step) as f64 / total as f64)).min(1.0);
+            let done = ((epoch * steps + step) as f64 + 0.5) / total as f64;
+            let rate = options.rate * (done / WARM_UP).min((1.0 - done) / COOL_DOWN).min(1.0);
             network = optimiser.step(rate, network, gradients.grads());
             progress.remark(format!("loss {:.4}", sum / (step + 1) as f64));
             progress.advance(1);

@@ -72,20 +72,22 @@ impl Autoencoder {
     pub fn new(width: usize, rng: &mut Rng, device: &Device) -> Self {
         let channels = [3, width, 2 * width, 4 * width, 8 * width, width];
         let steps = (0..ENCODER).chain((0..ENCODER).rev());
-        let kernel = |step: usize| {
+        let kernel = |(layer, step): (usize, usize)| {
             // A transposed layer's kernel has its inputs first, so it is shaped like the layer that it mirrors.
             let taps = if step + 1 == ENCODER { 3 } else { 4 };
             let shape = [channels[step + 1], channels[step], taps, taps];
             let glorot = (6.0 / ((shape[0] + shape[1]) * taps * taps) as f32).sqrt();
+            // No batch norm follows the last layer, and its sigmoid should start near grey.
+            let spread = if layer + 1 == 2 * ENCODER { 0.1 * glorot } else { glorot };
             Param::from_tensor(tensor(
-                (0..shape.iter().product()).map(|_| glorot * (2.0 * rng.f32() - 1.0)).collect(),
+                (0..shape.iter().product()).map(|_| spread * (2.0 * rng.f32() - 1.0)).collect(),
                 shape,
                 device,
             ))
         };
         let normalised = channels[1..].iter().chain(channels[1..ENCODER].iter().rev());
         Self {
-            kernels: steps.map(kernel).collect(),
+            kernels: steps.enumerate().map(kernel).collect(),
             gains: normalised.clone().map(|&channels| Param::from_tensor(Tensor::ones([channels], device))).collect(),
             biases: normalised
                 .chain(&[3])
@@ -176,7 +178,10 @@ mod tests {
     fn the_written_graph_gives_the_network_s_output() {
         let (mut rng, shape, device) = (Rng::with_seed(18), [2, 3, 32, 32], Device::flex().autodiff());
         let input: Vec<f32> = (0..shape.iter().product()).map(|_| rng.f32()).collect();
-        let network = Autoencoder::new(4, &mut rng, &device);
+        let mut network = Autoencoder::new(4, &mut rng, &device);
+        // So that the output is far from flat.
+        let last = network.kernels.pop().unwrap();
+        network.kernels.push(last.map(|kernel| kernel * 10.0));
         let (expected, statistics) = network.forward(tensor(input.clone(), shape, &device), None);
         let expected = values(expected);
         let written =
