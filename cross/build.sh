@@ -16,19 +16,25 @@ else
     use_arm_rust
 fi
 
+declare -A targets
 for arch; do
     case $arch in
-    arm64) target=aarch64-unknown-linux-gnu tools=(aarch64-linux-gnu-gcc qemu-aarch64) ;;
-    armhf) target=armv7-unknown-linux-gnueabihf tools=(arm-linux-gnueabihf-gcc qemu-arm) ;;
+    arm64) targets[$arch]=aarch64-unknown-linux-gnu tools=(aarch64-linux-gnu-gcc qemu-aarch64) ;;
+    armhf) targets[$arch]=armv7-unknown-linux-gnueabihf tools=(arm-linux-gnueabihf-gcc qemu-arm) ;;
     *) echo "$arch is not arm64 or armhf" >&2 && exit 2 ;;
     esac
     if [ $cargo = cargo ] && ! hash "${tools[@]}"; then
         echo "run: sudo apt install crossbuild-essential-$arch qemu-user" >&2
         exit 2
     fi
-    # Running it also builds it. The manuals then describe the commands that this build has.
-    out=target/cross/$target/release
-    $cargo run --locked --release --no-default-features --target "$target" --target-dir target/cross \
-        --config profile.release.package.gonogo.strip=true -- manuals "$built/$target/release/manuals"
-    cross/package.sh "$arch" "$out/gonogo" "$out/manuals"
+done
+
+box=(--locked --profile box --no-default-features --target-dir target/cross)
+# Built together, one target fills the cores that the other leaves. `cross` takes one at a time.
+[ $cargo = cross ] || cargo build "${box[@]}" "${targets[@]/#/--target=}"
+for arch; do
+    out=${targets[$arch]}/box
+    # The manuals describe the commands that this build has.
+    $cargo run "${box[@]}" --target "${targets[$arch]}" -- manuals "$built/$out/manuals"
+    cross/package.sh "$arch" "target/cross/$out/gonogo" "target/cross/$out/manuals"
 done

@@ -16,8 +16,9 @@ chmod 755 "$root"
 read -r name hash < <(grep -A3 'const EFFICIENTNET' src/learn/teach/weights.rs | grep -oP '"\K[^" ,]+(?=")' | head -2 | xargs)
 weights=$cache/$name.safetensors
 if ! sha256sum --check --status <<<"$hash  $weights" 2>/dev/null; then
-    curl -fsSL --create-dirs -o "$weights" "${HF_ENDPOINT:-https://huggingface.co}/timm/$name/resolve/main/model.safetensors"
-    sha256sum --check --quiet <<<"$hash  $weights"
+    curl -fsSL --create-dirs -o "$weights.$$" "${HF_ENDPOINT:-https://huggingface.co}/timm/$name/resolve/main/model.safetensors"
+    sha256sum --check --quiet <<<"$hash  $weights.$$"
+    mv "$weights.$$" "$weights"
 fi
 
 put() { install -Dm "${3:-644}" "$1" "$root/$2"; }

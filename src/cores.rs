@@ -103,7 +103,7 @@ fn linger() {
 }
 
 /// How many threads a [`split`] would use here.
-pub fn lent() -> usize {
+fn lent() -> usize {
     rayon::current_thread_index().map_or(1, |_| rayon::current_num_threads())
 }
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use tract_linalg::multithread::{Executor, multithread_tract_scope};
 use tract_onnx::{
     pb::ModelProto,
     tract_core::ops::unimpl::UnimplementedOp,
@@ -11,10 +10,7 @@ use tract_onnx::{
 };
 
 use super::{Onnx, fuse, graph, kernels};
-use crate::{
-    cores::{self, contain},
-    limits,
-};
+use crate::{cores::contain, limits};
 
 pub struct Network {
     plan: Arc<TypedSimplePlan>,
@@ -81,10 +77,7 @@ impl Network {
         // A state that failed half way is dropped, not reused.
         let kept = session.0.take().filter(|state| Arc::ptr_eq(state.plan(), &self.plan));
         let mut state = kept.map_or_else(|| self.plan.spawn(), Ok)?;
-        // On a thread of a crew, rayon's "global" pool is that crew.
-        let executor = if cores::lent() > 1 { Executor::RayonGlobal } else { Executor::SingleThread };
-        let outputs = multithread_tract_scope(executor, || contain(|| state.run(tvec![input.into()])));
-        let outputs = outputs.context("the model failed")?;
+        let outputs = contain(|| state.run(tvec![input.into()])).context("the model failed")?;
         session.0 = Some(state);
         let output = outputs[0].cast_to::<f32>()?;
         ensure!(output.shape() == self.output_shape, "the model's output changed shape");

@@ -14,7 +14,7 @@ const ARMS: [(&str, &str, &str); 2] = [
 ];
 
 fn box_binary(target: &str) -> String {
-    format!("{ROOT}/target/cross/{target}/release/gonogo")
+    format!("{ROOT}/target/cross/{target}/box/gonogo")
 }
 
 /// With the recipe `red`, and JPEGs in `frames/` of which the odd ones are bad.
@@ -104,6 +104,15 @@ fn the_package_runs_under_systemd() {
     )
     .unwrap();
     boot(&scratch, "x86", "package.sh");
+}
+
+#[test]
+#[ignore = "needs cross/build.sh"]
+fn both_arm_builds_are_under_25_mb() {
+    for (arch, target, _) in ARMS {
+        let bytes = fs::metadata(box_binary(target)).unwrap().len();
+        assert!(bytes < 25_000_000, "{arch} is {bytes} bytes");
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The station's page and the report in Chromium, and `/metrics` in promtool.
+//! The station's page and the report in Chromium, `/metrics` in promtool, and the API behind nginx.
 
 use rustix::process::Signal;
 
@@ -6,7 +6,8 @@ use crate::{
     browser::Browser,
     support::{
         Ran, Scratch,
-        daemon::{PAGE, RED, TRIGGERED},
+        daemon::{PAGE, Process, RED, TRIGGERED, free_port},
+        eventually,
     },
 };
 
@@ -132,4 +133,36 @@ fn promtool_accepts_the_metrics() {
     )
     .exits(0);
     assert_eq!(checked.stdout + &checked.stderr, "");
+}
+
+#[test]
+#[ignore = "needs nginx, openssl and curl"]
+fn the_manual_s_tls_proxy_carries_a_trigger() {
+    const NAME: &str = "line1.plant.example";
+    let (scratch, port) = (Scratch::with_recipe(), free_port());
+    scratch.write("operator", "operator-0123456789");
+    scratch.write("engineer", "engineer-0123456789");
+    let access = format!("hosts = ['{NAME}']\noperator_token_file = 'operator'\nengineer_token_file = 'engineer'");
+    let (_daemon, http) = scratch.daemon_with_page(&[RED, TRIGGERED, PAGE, &access]);
+    let certificate = format!("req -x509 -newkey rsa:2048 -nodes -subj /CN={NAME} -keyout line1.key -out line1.pem");
+    Ran::of(&mut scratch.command("openssl", &certificate)).exits(0);
+
+    let server = include_str!("../../docs/page.md").split("```nginx").nth(1).unwrap().split("```").next().unwrap();
+    let server = server.replace("listen 443", &format!("listen 127.0.0.1:{port}")).replace("/etc/ssl/", "");
+    let server = server.replace("http://127.0.0.1:8080", http.url.trim_end_matches('/'));
+    let head = "daemon off; master_process off; pid nginx.pid; events {}";
+    scratch.write("nginx.conf", format!("{head} http {{ access_log off; {server} }}"));
+    let _nginx =
+        Process::start(&scratch, "nginx", scratch.command("nginx", "-e stderr -c nginx.conf -p").arg(scratch.path("")));
+    eventually("nginx", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
+
+    let trigger = |origin: &str, token: &str| {
+        let route = format!("--noproxy * --cacert line1.pem --resolve {NAME}:{port}:127.0.0.1");
+        let request = format!("-sS --fail -d {{}} -H Origin:{origin} --oauth2-bearer {token}-0123456789");
+        Ran::of(&mut scratch.command("curl", &format!("{route} {request} https://{NAME}:{port}/api/trigger")))
+    };
+    let own = format!("https://{NAME}:{port}");
+    assert_eq!(trigger(&own, "operator").json()["verdict"], "pass");
+    trigger(&own, "stranger").exits(22).says("401");
+    trigger("https://other.example", "operator").exits(22).says("403");
 }

@@ -1,11 +1,11 @@
 #!/bin/bash
-# guest.sh x86|arm DIR: boots a throw-away guest with no network, runs DIR/test.sh in it as root, and exits with its status.
+# guest.sh x86|arm DIR [QEMU_FLAG]...: boots a throw-away guest with no network, runs DIR/test.sh in it as root, and exits with its status.
 set -euo pipefail
 # shellcheck source=cross/toolchain.sh
 . "$(dirname "$(realpath "$0")")/../../cross/toolchain.sh"
 guest=$cache/$1
 share=$(realpath "$2")
-common=(-m 1536 -nodefaults -nic none -display none -no-reboot -kernel "$guest/vmlinuz")
+common=(-m 1536 -nodefaults -nic none -display none -no-reboot -kernel "$guest/vmlinuz" "${@:3}")
 
 if [ "$1" = x86 ]; then
     rm -f "$share/status"

@@ -14,7 +14,7 @@ fi
 apt-get -qq update
 install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf libc6-dev-armhf-cross \
     mmdebstrap cpio kmod mosquitto mosquitto-clients openssl chromium chromium-driver fonts-dejavu-core \
-    lintian prometheus shellcheck jq
+    lintian prometheus shellcheck jq nginx-light curl
 install_packages -t bookworm-backports qemu-user qemu-system-x86 qemu-system-arm
 
 work=$(mktemp -d)

@@ -18,6 +18,13 @@ const WIDTH: usize = 384;
 const HEADS: usize = 6;
 const TAKEN: [usize; 3] = [3, 5, 7];
 
+/// A gain and an offset for each channel.
+type Affine = [Vec<f32>; 2];
+
+fn identity(channels: usize) -> Affine {
+    [vec![1.0; channels], vec![0.0; channels]]
+}
+
 struct Transformer<'a> {
     graph: &'a mut Builder,
     weights: &'a Tensors<'a>,
@@ -40,7 +47,7 @@ pub fn blocks(graph: &mut Builder, weights: &Tensors, image: &str, grid: Size) -
         x = net.block(&x, &format!("blocks.{block}"))?;
         if TAKEN.contains(&block) {
             let (normalised, [start, end, axis]) =
-                (net.normalise(&x, "norm")?, [1, cells + 1, 0].map(|n| net.graph.integers(&[n])));
+                (net.normalise(&x, &net.affine("norm")?), [1, cells + 1, 0].map(|n| net.graph.integers(&[n])));
             let patches = net.graph.op("Slice", &[&normalised, &start, &end, &axis]);
             let patches = net.graph.reshape(&patches, &[1, grid.height.into(), grid.width.into(), width]);
             taken.push(Features::new(net.graph.transpose(&patches, &[0, 3, 1, 2]), WIDTH, grid));
@@ -66,30 +73,44 @@ fn positions(learned: &[f32], grid: Size) -> Result<Vec<f32>> {
 }
 
 impl Transformer<'_> {
-    fn normalise(&mut self, x: &str, name: &str) -> Result<String> {
-        let gain = self.graph.floats(&[WIDTH], &self.weights.values(&format!("{name}.weight"))?);
-        let bias = self.graph.floats(&[WIDTH], &self.weights.values(&format!("{name}.bias"))?);
-        Ok(self.graph.op_with("LayerNormalization", &[x, &gain, &bias], &[("epsilon", Attribute::Float(1e-6))]))
+    /// A layer norm's gains and offsets.
+    fn affine(&self, name: &str) -> Result<Affine> {
+        Ok([self.weights.values(&format!("{name}.weight"))?, self.weights.values(&format!("{name}.bias"))?])
+    }
+
+    fn normalise(&mut self, x: &str, affine: &Affine) -> String {
+        let [gain, offset] = affine.each_ref().map(|values| self.graph.floats(&[WIDTH], values));
+        self.graph.op_with("LayerNormalization", &[x, &gain, &offset], &[("epsilon", Attribute::Float(1e-6))])
     }
 
     /// As many outputs of a linear layer as there are `factors`, from output `first` on, each times its factor.
-    fn linear(&mut self, x: &str, name: &str, first: usize, factors: &[f32]) -> Result<String> {
+    /// It takes in the `affine` step before it, which would cost a pass of its own.
+    fn linear(
+        &mut self,
+        x: &str,
+        [gains, offsets]: &Affine,
+        name: &str,
+        first: usize,
+        factors: &[f32],
+    ) -> Result<String> {
         let ((shape, weights), bias) =
             (self.weights.get(&format!("{name}.weight"))?, self.weights.values(&format!("{name}.bias"))?);
         let (inputs, outputs) = (shape[1], factors.len());
-        let transposed: Vec<f32> = (0..inputs * outputs)
-            .map(|i| weights[(first + i % outputs) * inputs + i / outputs] * factors[i % outputs])
-            .collect();
-        let bias: Vec<f32> = bias[first..].iter().zip(factors).map(|(bias, factor)| bias * factor).collect();
+        let weight = |input: usize, output: usize| weights[(first + output) * inputs + input] * factors[output];
+        let transposed: Vec<f32> =
+            (0..inputs * outputs).map(|i| weight(i / outputs, i % outputs) * gains[i / outputs]).collect();
+        let offset = |output: usize| (0..inputs).map(|input| weight(input, output) * offsets[input]).sum::<f32>();
+        let bias: Vec<f32> =
+            (0..outputs).map(|output| bias[first + output] * factors[output] + offset(output)).collect();
         let (weights, bias) =
             (self.graph.floats(&[inputs, outputs], &transposed), self.graph.floats(&[outputs], &bias));
         let product = self.graph.op("MatMul", &[x, &weights]);
         Ok(self.graph.op("Add", &[&product, &bias]))
     }
 
-    fn attend(&mut self, x: &str, name: &str) -> Result<String> {
+    fn attend(&mut self, x: &str, affine: &Affine, name: &str) -> Result<String> {
         let mut by_head = |third: usize, factor: f32, order: [i64; 3]| {
-            let projected = self.linear(x, name, third * WIDTH, &[factor; WIDTH])?;
+            let projected = self.linear(x, affine, name, third * WIDTH, &[factor; WIDTH])?;
             let split = self.graph.reshape(&projected, &[self.tokens, HEADS as i64, (WIDTH / HEADS) as i64]);
             anyhow::Ok(self.graph.transpose(&split, &order))
         };
@@ -113,14 +134,15 @@ impl Transformer<'_> {
 
     fn block(&mut self, x: &str, block: &str) -> Result<String> {
         let name = |part: &str| format!("{block}.{part}");
-        let y = self.normalise(x, &name("norm1"))?;
-        let y = self.attend(&y, &name("attn.qkv"))?;
-        let y = self.linear(&y, &name("attn.proj"), 0, &self.weights.values(&name("ls1.gamma"))?)?;
+        let y = self.normalise(x, &identity(WIDTH));
+        let y = self.attend(&y, &self.affine(&name("norm1"))?, &name("attn.qkv"))?;
+        let y = self.linear(&y, &identity(WIDTH), &name("attn.proj"), 0, &self.weights.values(&name("ls1.gamma"))?)?;
         let x = self.graph.op("Add", &[x, &y]);
-        let y = self.normalise(&x, &name("norm2"))?;
-        let y = self.linear(&y, &name("mlp.fc1"), 0, &[1.0; 4 * WIDTH])?;
+        let y = self.normalise(&x, &identity(WIDTH));
+        let y = self.linear(&y, &self.affine(&name("norm2"))?, &name("mlp.fc1"), 0, &[1.0; 4 * WIDTH])?;
         let y = self.gelu(&y);
-        let y = self.linear(&y, &name("mlp.fc2"), 0, &self.weights.values(&name("ls2.gamma"))?)?;
+        let y =
+            self.linear(&y, &identity(4 * WIDTH), &name("mlp.fc2"), 0, &self.weights.values(&name("ls2.gamma"))?)?;
         Ok(self.graph.op("Add", &[&x, &y]))
     }
 }

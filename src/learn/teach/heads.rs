@@ -17,8 +17,10 @@ use crate::{
 
 const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
-/// The weights of the outermost ring of cells and of the next. Zero padding makes their features noisy.
+/// A convolutional head's weights for the outermost ring of cells and the next. Zero padding makes their features noisy.
 pub const BORDER: [f32; 2] = [0.6, 0.8];
+/// What a transformer's head counts for beside a convolutional one. It pads nothing, so its border counts in full.
+const TRANSFORMER_WEIGHT: f32 = 2.0;
 /// The least distance, as a share of the usual one. Near zero, a square root would magnify rounding errors.
 const FLOOR: f32 = 0.2;
 
@@ -30,11 +32,12 @@ pub struct Features {
     pub grid: Size,
     /// How far they are whitened: 0.5 is fully.
     pub whitening: f64,
+    pub from_transformer: bool,
 }
 
 impl Features {
     pub fn new(tensor: String, channels: usize, grid: Size) -> Self {
-        Self { tensor, channels, grid, whitening: 0.5 }
+        Self { tensor, channels, grid, whitening: 0.5, from_transformer: false }
     }
 }
 
@@ -75,7 +78,7 @@ impl Trunk {
             blurred(&mut graph, fine),
             unit_length(&mut graph, Features { whitening: 0.375, ..stages[2].clone() }),
         ];
-        heads.extend(transformer_heads);
+        heads.extend(transformer_heads.into_iter().map(|head| Features { from_transformer: true, ..head }));
         Ok(Self { graph, input: [1, 3, tile.height as usize, tile.width as usize], heads })
     }
 
@@ -98,6 +101,7 @@ impl Trunk {
     /// The finished detector. `usual` is each head's mean distance on good parts that are not in its bank.
     pub fn into_detector(self, banks: &[Bank], usual: &[f32]) -> Onnx {
         let (mut graph, grid) = (self.graph, self.heads[0].grid);
+        let shape = [1, 1, grid.height as usize, grid.width as usize];
         let over_channels = [("axes", Attribute::Ints(&[1]))];
         let mut total: Option<String> = None;
         for ((head, bank), &usual) in self.heads.iter().zip(banks).zip(usual) {
@@ -119,12 +123,11 @@ impl Trunk {
             let distance = graph.op("Sqrt", &[&squared]);
             let distance = graph.op("Mul", &[&distance, &share]);
             let distance = if head.grid == grid { distance } else { graph.enlarge(&distance, 2.0) };
+            let weights = graph.floats(&shape, &cell_weights(head, &self.heads));
+            let distance = graph.op("Mul", &[&distance, &weights]);
             total = Some(total.map_or(distance.clone(), |total| graph.op("Add", &[&total, &distance])));
         }
-        let shape = [1, 1, grid.height as usize, grid.width as usize];
-        let weights = graph.floats(&shape, &cell_weights(grid, banks.len()));
-        let map = graph.op("Mul", &[&total.unwrap_or_default(), &weights]);
-        graph.finish(&self.input, &map, &shape)
+        graph.finish(&self.input, &total.unwrap_or_default(), &shape)
     }
 
     /// What the detector's graph makes of the heads' distances, given one head after another. Cross-validation needs
@@ -136,19 +139,23 @@ impl Trunk {
             let own = distances.split_off(..head.grid.area()).unwrap_or_default();
             let scaled: Vec<f32> = own.iter().map(|distance| (distance / usual).max(FLOOR)).collect();
             Bilinear::default().resize(&scaled, head.grid, grid, &mut enlarged);
-            total.iter_mut().zip(&enlarged.values).for_each(|(total, value)| *total += value);
+            for ((total, value), weight) in total.iter_mut().zip(&enlarged.values).zip(cell_weights(head, &self.heads))
+            {
+                *total += value * weight;
+            }
         }
-        Plane {
-            size: grid,
-            values: total.iter().zip(cell_weights(grid, usual.len())).map(|(total, weight)| total * weight).collect(),
-        }
+        Plane { size: grid, values: total }
     }
 }
 
-fn cell_weights(grid: Size, heads: usize) -> Vec<f32> {
-    let (width, height) = grid.dims();
+/// The share of each cell of the map that comes from `head`, one of `heads`.
+fn cell_weights(head: &Features, heads: &[Features]) -> Vec<f32> {
+    let weight = |head: &Features| if head.from_transformer { TRANSFORMER_WEIGHT } else { 1.0 };
+    let share = weight(head) / heads.iter().map(weight).sum::<f32>();
+    let border: &[f32] = if head.from_transformer { &[] } else { &BORDER };
+    let (width, height) = heads[0].grid.dims();
     let ring = |at: usize| (at % width).min(width - 1 - at % width).min(at / width).min(height - 1 - at / width);
-    (0..grid.area()).map(|at| BORDER.get(ring(at)).unwrap_or(&1.0) / heads as f32).collect()
+    (0..width * height).map(|at| border.get(ring(at)).unwrap_or(&1.0) * share).collect()
 }
 
 /// Smoothed by [1 2 1] / 4 each way with the edge repeated, which is two 2x2 means. It suits rough surfaces.

@@ -2,7 +2,7 @@
 
 use tract_onnx::pb::NodeProto;
 
-use super::{Rewrite, reduces_channels, windows};
+use super::{Rewrite, other_input, reduces_channels, windows};
 use crate::model::{
     Attribute,
     graph::{Index, attribute, input, integer, output},
@@ -171,18 +171,6 @@ impl<'a> Rewrite<'a> {
         Some(())
     }
 
-    fn only_consumer(&self, name: &str) -> Option<&'a NodeProto> {
-        match *self.index.consumers(name) {
-            [node] if name != self.result && node.output.len() == 1 => Some(node),
-            _ => None,
-        }
-    }
-
-    fn absorb(&mut self, node: &'a NodeProto) -> &'a str {
-        self.absorbed.insert(output(node));
-        output(node)
-    }
-
     /// Takes in batch norm and per-channel constants after `end`, and returns the new end.
     fn absorb_scaling(&mut self, mut end: &'a str, convolution: &mut Convolution) -> &'a str {
         while let Some((node, steps)) =
@@ -262,8 +250,4 @@ impl<'a> Rewrite<'a> {
         let squeezed = kinds == ["Sigmoid", "Conv", "Mul", "Conv", "GlobalAveragePool"] && input(path[4], 0) == image;
         (squeezed && self.new.twins.contains_key(image) && self.new.twins.contains_key(gate)).then_some((image, gate))
     }
-}
-
-fn other_input<'a>(node: &'a NodeProto, name: &str) -> &'a str {
-    input(node, usize::from(input(node, 0) == name))
 }

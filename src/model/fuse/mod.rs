@@ -5,6 +5,7 @@
 //! recognised is left to tract.
 
 mod convolution;
+mod matrices;
 
 use std::collections::{HashMap, HashSet};
 
@@ -93,6 +94,18 @@ struct Rewrite<'a> {
 }
 
 impl<'a> Rewrite<'a> {
+    fn only_consumer(&self, name: &str) -> Option<&'a NodeProto> {
+        match *self.index.consumers(name) {
+            [node] if name != self.result && node.output.len() == 1 => Some(node),
+            _ => None,
+        }
+    }
+
+    fn absorb(&mut self, node: &'a NodeProto) -> &'a str {
+        self.absorbed.insert(output(node));
+        output(node)
+    }
+
     /// The twin of a tensor that is known to be a channels-first `f32` image.
     fn twin(&mut self, name: &str) -> String {
         if !self.new.twins.contains_key(name) {
@@ -108,7 +121,7 @@ impl<'a> Rewrite<'a> {
         self.new.twins[name].clone()
     }
 
-    /// Adds the channels-last form of `node`, if it has one.
+    /// Adds our form of `node`, if it has one.
     fn replace(&mut self, node: &'a NodeProto) -> Option<()> {
         if let Some(convolution) = Convolution::read(&self.index, node) {
             return self.convolution(node, convolution);
@@ -116,6 +129,7 @@ impl<'a> Rewrite<'a> {
         let first = self.new.twins.get(input(node, 0)).cloned();
         let twin = match node.op_type.as_str() {
             _ if node.output.len() != 1 => return None,
+            "MatMul" => return self.matrix_product(node),
             "Identity" => first?,
             "Transpose" if sizes(node, "perm", 0)? == [0, 2, 3, 1] => {
                 self.new.nodes.push(super::builder::node("Identity", &[&first?], output(node), &[]));
@@ -176,6 +190,10 @@ impl<'a> Rewrite<'a> {
             _ => None,
         }
     }
+}
+
+fn other_input<'a>(node: &'a NodeProto, name: &str) -> &'a str {
+    input(node, usize::from(input(node, 0) == name))
 }
 
 fn reduces_channels(node: &NodeProto) -> bool {

@@ -7,6 +7,7 @@ mod axis;
 mod dense;
 mod depthwise;
 mod line;
+mod matrices;
 mod op;
 mod output;
 mod product;
@@ -20,6 +21,7 @@ pub use depthwise::Depthwise;
 use fearless_simd::Level;
 pub use line::LANES;
 use line::Line;
+pub use matrices::MatMul;
 pub use op::Fused;
 use output::Output;
 pub use spatial::{ChannelReduce, GlobalMean, Interleave, Pool, Reduction, Shuffle, Upsample};
@@ -35,6 +37,11 @@ pub struct Tensor<'a> {
 
 pub trait Kernel: Send + Sync + 'static {
     fn name(&self) -> &'static str;
+
+    /// Whether each input is a stack of matrices of any rank, which it sees as `[count, 1, rows, columns]`.
+    fn takes_matrices(&self) -> bool {
+        false
+    }
 
     /// The output's shape, or why the inputs do not fit.
     fn shape(&self, inputs: &[Shape]) -> Result<Shape>;

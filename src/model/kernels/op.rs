@@ -21,17 +21,28 @@ impl Fused {
         1 + usize::from(self.0.summary_rows().is_some())
     }
 
-    fn shapes_for<'a, D: DimLike + 'a>(&self, inputs: impl Iterator<Item = &'a [D]>) -> TractResult<TVec<Shape>> {
-        let concrete = |shape: &[D]| {
-            let sizes: Vec<usize> = shape.iter().map(DimLike::to_usize).collect::<Result<_, _>>()?;
-            Shape::try_from(sizes)
-                .ok()
-                .filter(|shape| !shape.contains(&0))
-                .context("a convolution's input is not an image")
+    /// A tensor's shape as the kernel sees it.
+    fn view(&self, sizes: &[usize]) -> TractResult<Shape> {
+        let shape = match *sizes {
+            [ref stack @ .., rows, columns] if self.0.takes_matrices() => {
+                Some([stack.iter().product(), 1, rows, columns])
+            }
+            _ => Shape::try_from(sizes).ok(),
         };
-        let shape = self.0.shape(&inputs.map(concrete).collect::<TractResult<Vec<_>>>()?)?;
+        shape.filter(|shape| !shape.contains(&0)).with_context(|| format!("{self:?} cannot take a tensor of {sizes:?}"))
+    }
+
+    fn shapes_for<'a, D: DimLike + 'a>(&self, inputs: impl Iterator<Item = &'a [D]>) -> TractResult<TVec<Vec<usize>>> {
+        let inputs: Vec<Vec<usize>> =
+            inputs.map(|shape| shape.iter().map(DimLike::to_usize).collect()).collect::<Result<_, _>>()?;
+        let shape = self.0.shape(&inputs.iter().map(|sizes| self.view(sizes)).collect::<TractResult<Vec<_>>>()?)?;
+        if self.0.takes_matrices() {
+            let stack = |input: usize| &inputs[input][..inputs[input].len() - 2];
+            ensure!((1..inputs.len()).all(|other| stack(other) == stack(0)), "{self:?} cannot broadcast");
+            return Ok(tvec![[stack(0), &shape[2..]].concat()]);
+        }
         let summary = self.0.summary_rows().map(|rows| [shape[0], shape[1].div_ceil(rows), 1, shape[3]]);
-        Ok([shape].into_iter().chain(summary).collect())
+        Ok([shape].into_iter().chain(summary).map(Vec::from).collect())
     }
 }
 
@@ -101,15 +112,19 @@ impl EvalOp for Fused {
         let mut views = TVec::new();
         for input in &inputs {
             views.push(super::Tensor {
-                shape: input.shape().try_into()?,
+                shape: self.view(input.shape())?,
                 values: input.try_as_plain_ram()?.as_slice()?,
             });
         }
         // SAFETY: a kernel writes every value before the tensor is read. Zeroing first would cost a pass over memory.
         let mut result = unsafe { Tensor::uninitialized_aligned::<f32>(&shapes[0], align_of::<super::Line>())? };
         let mut summary = vec![0.0; shapes.get(1).map_or(0, |shape| shape.iter().product())];
-        let second = shapes.get(1).map(|&shape| Output::new(shape, &mut summary, None));
-        self.0.run(&views, &Output::new(shapes[0], result.try_as_plain_ram_mut()?.as_slice_mut()?, second.as_ref()));
+        let second = shapes.get(1).map(|shape| self.view(shape)).transpose()?;
+        let second = second.map(|shape| Output::new(shape, &mut summary, None));
+        self.0.run(
+            &views,
+            &Output::new(self.view(&shapes[0])?, result.try_as_plain_ram_mut()?.as_slice_mut()?, second.as_ref()),
+        );
         let summary = shapes.get(1).map(|shape| Tensor::from_shape(shape, &summary)).transpose()?;
         Ok([result].into_iter().chain(summary).map(TValue::from).collect())
     }
