@@ -18,7 +18,7 @@ use crate::{
 const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
 /// A convolutional head's weights for the outermost ring of cells and the next. Zero padding makes their features noisy.
-pub const BORDER: [f32; 2] = [0.6, 0.8];
+pub const BORDER: [f32; 2] = [0.7, 0.9];
 /// What a transformer's head counts for beside a convolutional one. It pads nothing, so its border counts in full.
 const TRANSFORMER_WEIGHT: f32 = 2.0;
 /// The least distance, as a share of the usual one. Near zero, a square root would magnify rounding errors.
