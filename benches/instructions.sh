@@ -1,7 +1,7 @@
 #!/bin/bash
 # instructions.sh RECIPE...: millions of arm64 instructions for one tile of each model, with tract's operators and ours.
 # Needs tests/rigs/setup.sh. QEMU's -icount makes the guest's clock count instructions, its kernel's among them.
-# The guest has ten minutes, which is about 15,000 million.
+# The guest has ten minutes, all of which an `accurate` recipe needs: give that one alone.
 set -euo pipefail
 share=$(mktemp -d)
 trap 'rm -rf "$share"' EXIT

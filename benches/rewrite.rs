@@ -1,4 +1,4 @@
-//! Milliseconds for the first run on one tile of each recipe's model, with tract's own operators and with ours.
+//! Milliseconds for the second run on one tile of each recipe's model, with tract's own operators and with ours.
 //! `benches/instructions.sh` runs it on a clock that ticks once an instruction.
 
 use std::{path::Path, time::Instant};
@@ -15,8 +15,11 @@ fn main() -> Result<()> {
         let (onnx, Calibration { model, prepare, .. }) = (Onnx::parse(&recipe.model)?, &recipe.calibration);
         for (name, load) in ["tract's", "ours"].into_iter().zip([Network::load_stock, Network::load]) {
             let network = load(&onnx, model.layout.shape(1, prepare.channels, model.tile), &model.output)?;
+            let mut session = Session::default();
+            let mut run = || network.run(&mut session, |input| input.fill(0.5), |_| ());
+            run()?;
             let start = Instant::now();
-            network.run(&mut Session::default(), |input| input.fill(0.5), |_| ())?;
+            run()?;
             println!("{folder}, {name}: {:.1}", start.elapsed().as_secs_f64() * 1e3);
         }
     }
